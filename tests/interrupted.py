@@ -1,5 +1,8 @@
-"""Runs `ddptrace ARGS` again and again on a copy of ./base, ending it at the first change to the store, the
-second, and so on. Leaves each store as ./cut/N. The first argument is `kill` or `full`."""
+"""Runs `ddptrace ARGS`, and ends it at a change to the store: `interrupted.py kill|full STEP|eachN ARGS`.
+
+With `eachN` it runs again and again on a copy of ./base, ending at every Nth change in turn, and leaves each store
+as ./cut/STEP.
+"""
 
 import errno
 import itertools
@@ -10,9 +13,11 @@ import sys
 
 import polars  # noqa: F401 (imported once, before the forks)
 
+import ddptrace.fleet.pages
+import ddptrace.ingestion  # noqa: F401
 from ddptrace.cli import main
 
-how = sys.argv.pop(1)
+how, when = sys.argv.pop(1), sys.argv.pop(1)
 CHANGES = ("os.rename", "os.link", "os.remove", "os.mkdir")
 
 
@@ -21,7 +26,13 @@ def interrupt_at(step):
 
     def hook(event, arguments):
         is_write = event == "open" and arguments[2] & os.O_CREAT
-        if (is_write or event in CHANGES) and "store" in str(arguments[0]) and next(changes) >= step:
+        if not (is_write or event in CHANGES) or "store" not in str(arguments[0]):
+            return
+        # One step inside a staging folder leaves the same as the next, once the first have been tried.
+        target = str(arguments[1] if event in ("os.rename", "os.link") else arguments[0])
+        if "/staging/" in target and target.count("/") > 2 and not target.endswith(("lock", "jobs")):
+            return
+        if next(changes) >= step:
             if how == "kill":
                 os.kill(os.getpid(), signal.SIGKILL)
             if event != "os.remove":
@@ -30,7 +41,11 @@ def interrupt_at(step):
     sys.addaudithook(hook)
 
 
-for step in itertools.count():
+if when.isdecimal():
+    interrupt_at(int(when))
+    main()
+
+for step in itertools.count(0, int(when.removeprefix("each"))):
     shutil.copytree("base", "store")
     if not (child := os.fork()):
         interrupt_at(step)

@@ -49,6 +49,12 @@ class Live:
     def settle(self):
         return [self.poll(15) for _ in range(3)][-1]
 
+    def wait(self):
+        """Until what is stored beside the polls is in the store."""
+        while (now := self.poll())("backfilling"):
+            time.sleep(0.02)
+        return now
+
     def kill(self):
         """Saves nothing more."""
         if self.collector:

@@ -64,6 +64,11 @@ def write(name, *parts):
     return name
 
 
+def append(name, *parts):
+    with Path(name).open("a") as file:
+        file.writelines(f"{line}\n" for part in parts for line in ([part] if isinstance(part, str) else part))
+
+
 def diagnose(*parts):
     (report,) = ddptrace.diagnose(write("job.log", *parts))
     return report

@@ -1,5 +1,10 @@
 """Looks into the store at ./store."""
 
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import polars as pl
 
 import ddptrace
@@ -33,3 +38,23 @@ def attempts(store):
     counts = store.collectives.group_by("job_key", "attempt").len()
     found = store.jobs.join(counts, ["job_key", "attempt"], "full")
     return sorted(found.select("job_id", "attempt", "cause", pl.col("len").fill_null(0)).collect().rows())
+
+
+def cut_stores(how, *arguments, every=1):
+    """Puts each interrupted store in place in turn."""
+    Path("store").rename("base")
+    script = Path(__file__).with_name("interrupted.py")
+    done = subprocess.run(
+        [sys.executable, script, how, f"each{every}", *arguments, "--store=store"],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert how == "kill" or "cannot write the store: No space left" in done.stderr
+    assert "internal error" not in done.stderr
+    stores = sorted(Path("cut").iterdir(), key=lambda it: int(it.name))
+    assert len(stores) > 25
+    for store in stores:
+        shutil.rmtree("store", ignore_errors=True)
+        store.rename("store")
+        yield

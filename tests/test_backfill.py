@@ -104,7 +104,7 @@ def test_a_worker_that_is_killed_loses_and_doubles_nothing():
     with cluster("", "") as (own, workers):
         command = [COMMAND, "ingest", "logs", "--store=store", "--scheduler", own.scheduler.address]
         with running(*command, stdout=subprocess.DEVNULL) as ingest:
-            until(lambda: list(Path("store").glob("jobs/2*/*")))
+            until(lambda: list(Path("store").glob("jobs/2*")))
             assert all(own.processing().values()), "both are at work"
             os.kill(workers[0].pid, signal.SIGKILL)
             assert ingest.wait(120) == 0
@@ -152,7 +152,7 @@ def test_a_scheduler_that_is_lost():
         command = [COMMAND, "ingest", "logs", "--store=store", "--scheduler", own.scheduler.address]
         own.close()
         with Path("errors").open("w") as errors, running(*command, stderr=errors) as ingest:
-            until(lambda: list(Path("store").glob("jobs/2*/*")))
+            until(lambda: list(Path("store").glob("jobs/2*")))
             os.kill(pid, signal.SIGKILL)
             assert ingest.wait(120) == 2
     assert Path("errors").read_text().endswith("lost the Dask scheduler; run again to store the rest\n")

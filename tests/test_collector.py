@@ -4,13 +4,12 @@ import gzip
 import os
 import shutil
 import sqlite3
-import time
 from pathlib import Path
 
 import pytest
 
 import ddptrace
-from ddptrace.store import disk
+from ddptrace.outputs import disk
 from logs import STEP, A, calls, job
 from stores import attempts, ingest
 from torch_logs import DONE, ECC, OOM, handled, steps, timeouts, traceback, warn
@@ -99,8 +98,7 @@ def test_what_was_over_at_start_up_is_stored_without_an_alert(live):
     os.utime("logs/slurm-2.out", (0, live.now - 86400))
     live.write("slurm-3.out", START, ODD)
     assert live.poll().labels("job_verdict", "job_id") == [("3",)], "that one is hanging now"
-    while live.poll()("backfilling"):
-        time.sleep(0.05)
+    live.wait()
     assert live.settle().labels("incidents_total", "cause") == [("collective_mismatch",)]
     assert [row[2] for row in stored()] == ["gpu_oom", "application_error", "collective_mismatch"]
 
@@ -109,8 +107,7 @@ def test_an_old_file_of_a_live_job_is_read_with_it(live):
     live.write("slurm-1.a.out", job(STEP * 4, STEP * 4, STEP * 4)[::3], calls({0: [A]}, nranks=3))
     os.utime("logs/slurm-1.a.out", (0, live.now - 86400))
     live.write("slurm-1.b.out", [line for line in [*START, *ODD] if ":100:" not in line])
-    while live.poll()("backfilling"):
-        time.sleep(0.05)
+    live.wait()
     assert live.settle().labels("job_verdict", "rank") == [("1",)]
     assert stored() == [("1", 0, "collective_mismatch")]
 

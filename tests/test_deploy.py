@@ -56,16 +56,27 @@ def test_the_epilog_stores_the_job():
 
 
 @as_root
-def test_the_epilog_reads_as_the_jobs_user_and_does_not_wait():
+@pytest.mark.parametrize(("mode", "is_read"), [(0o644, True), (0o600, False)])
+def test_the_epilog_reads_as_the_jobs_user_writes_as_the_stores_owner_and_does_not_wait(mode, is_read):
     program("setpriv")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         folder.chmod(0o777)
+        Path(log := write(folder / "slurm-7.out", "a private line")).chmod(mode)
+        (folder / "store").mkdir()
+        os.chown(folder / "store", 1, 1)
         wait = f"for _ in $(seq 300); do [ -d {folder} ] && sleep 0.1; done"
-        (folder / "spy").write_text(f"#!/bin/sh\nid -u > {folder}/user\n{wait}\n")
+        (folder / "spy").write_text(f"#!/bin/sh\ncat > {folder}/input\nid -u > {folder}/user\n{wait}\n")
         (folder / "spy").chmod(0o755)
-        assert epilog(DDPTRACE_COMMAND=folder / "spy", SLURM_JOB_UID=65534, SLURM_JOB_GID=65534) == (0, b"")
-        assert until((folder / "user").read_text) == "65534\n"
+        job = {
+            "SLURM_JOB_UID": 65534,
+            "SLURM_JOB_GID": 65534,
+            "SLURM_JOB_STDOUT": log,
+            "SLURM_JOB_STDERR": log,
+        }
+        assert epilog(DDPTRACE_COMMAND=folder / "spy", DDPTRACE_STORE=folder / "store", **job) == (0, b"")
+        assert until((folder / "user").read_text) == "1\n"
+        assert (b"a private line" in (folder / "input").read_bytes()) == is_read
 
 
 @pytest.mark.parametrize(

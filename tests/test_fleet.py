@@ -207,11 +207,50 @@ def test_sacct_as_a_spreadsheet_saves_it(delimiter):
 
 
 @pytest.mark.parametrize(
+    "lines",
+    [
+        ["Last quarter|", "", "Job Id|End", "100000|2026-01-25T10:40:30"],
+        ["sep=;", "JobID;End", "100000.0;25.01.2026 10:40:30"],
+        ["JobID,End", '"100,000",1/25/2026 10:40:30 AM'],
+        ["JobID\tEnd", "100000\t25/01/2026 10:40:30"],
+        ["```", "JobID|End", "100000|25 Jan 2026 10:40:30", "```"],
+        ["JobID;End", "100000,0;46047,4447916667"],
+        ["JobID|End", "100000|2026-01-25T10:40:30", "100000.0|2026-01-25T11:00:00"],
+    ],
+    ids=lambda lines: lines[-1],
+)
+def test_sacct_in_a_spreadsheets_words(lines):
+    ingest(write("slurm-100000.out", traceback(0)))
+    jobs = ddptrace.open("store", sacct=write("sacct.csv", lines), timezone="UTC").jobs
+    assert str(jobs.collect()["ended_at"].item()) == "2026-01-25 10:40:30+00:00"
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([], "it lists no job"),
+        (["8|east|2026-01-05T10:00:00|2026-01-05T11:00:00"], "ids such as 8, and they have ids such as 7"),
+        (["7|west|2026-01-05T10:00:00|2026-01-05T11:00:00"], "its Cluster is not"),
+        (["7|east|2020-01-05T10:00:00|2020-01-05T11:00:00"], "more than a day"),
+    ],
+)
+def test_sacct_that_joins_no_job_says_why(rows, cause):
+    ingest(write("slurm-7.out", "2026-01-05 10:00:09 starting", timeouts(range(4))), cluster="east")
+    with pytest.warns(ddptrace.InputWarning, match=f"sacct.txt: matches none.*{cause}"):
+        ddptrace.open("store", sacct=write("sacct.txt", "JobID|Cluster|Start|End", rows)).jobs.collect()
+
+
+@pytest.mark.parametrize(
     ("option", "text", "cause"),
     [
         ("--sacct", "JobID,AllocTRES\n7,cpu=8,node=1", "hold the delimiter"),
         ("--sacct", "7|train", "names no JobID column"),
         ("--sacct", "JobID|Start\n7|10:00 Monday", "line 2"),
+        ("--sacct", "JobID|Start\n7|01/02/2026 10:00:00", "the day and the month could be either way"),
+        ("--sacct", "JobID|Start\n7|2026-01-02", "not a date and a time"),
+        ("--sacct", "JobID|User\n4.81E+06|me", "rounded the id"),
+        ("--sacct", "JobID    User\n------- ----\n7        me", "padded"),
+        ("--sacct", "", "empty"),
         ("--host-map", "pod-a node-1\npod-b", "line 2"),
     ],
 )

@@ -44,6 +44,25 @@ def causes(report):
         {"51234": ["train-51234-node1.err", "train-51234-node2.err"]},
         {"51234": ["err/51234.err", "out/51234.out"], "51235": ["err/51235.err"]},
         {"4242": ["train.e4242", "train.o4242"]},
+        {"42": ["train-42.err", "train-42.out"], "43": ["train-43.out"]},
+        {"51234": ["error_51234.err", "output_51234.out"]},
+        {"51234": ["eval-51234.out", "slurm-51234.out", "train-51234.out"]},
+        {"4812305": ["4812305-ckpt-100000.out"], "4812306": ["4812306-ckpt-100000.out"]},
+        {"4812305": ["4812305-at-250000.out"], "4812306": ["4812306-at-250000.out"]},
+        *(
+            {name: [f"{name}.out"] for name in names}
+            for names in [
+                ("ctx_32768_llama", "ctx_32768_mistral"),
+                ("sweep_32768_llama", "sweep_32768_mistral"),
+                ("sweep_12345_lr10", "sweep_12345_lr20"),
+                ("sweep_12345_llama2", "sweep_12345_llama3"),
+                ("bert_260105", "gpt_260105"),
+                ("run_260105-1", "run_260105-2"),
+                ("bert_2026-12-30", "gpt_2026-12-30"),
+                ("bert_1767607200", "gpt_1767607200"),
+                ("bert-1", "gpt-1"),
+            ]
+        ),
         {"bert": ["bert.err", "bert.out"], "gpt": ["gpt.err"]},
         {"bert_20260105": ["bert_20260105.out"], "gpt_20260105": ["gpt_20260105.out"]},
         {
@@ -60,6 +79,54 @@ def test_names_group_files(jobs):
     reports = ddptrace.diagnose("logs")
     assert {it.job_id: sorted(file.removeprefix("logs/") for file in it.files) for it in reports} == jobs
     assert len({it.job_key for it in reports}) == len(jobs)
+
+
+def test_one_number_in_two_users_folders_is_two_jobs():
+    write("logs/alice/train-1001.out", steps(3))
+    write("logs/bob/train-1001.err", traceback(0))
+    assert groups() == [["alice/train-1001.out"], ["bob/train-1001.err"]]
+
+
+def test_small_numbers_are_tasks_only_if_the_content_says_so():
+    for rank in (1, 2):
+        write(f"logs/tasks/train-{rank}.out", init(rank, comm_id=5))
+        write(f"logs/runs/train-{rank}.out", job(STEP, STEP))
+    assert groups() == [
+        ["runs/train-1.out"],
+        ["runs/train-2.out"],
+        ["tasks/train-1.out", "tasks/train-2.out"],
+    ]
+
+
+@pytest.mark.parametrize(("other_rank", "count"), [(8, 1), (0, 2)])
+def test_hosts_files_with_one_number_are_one_job_if_their_ranks_fit(other_rank, count):
+    write("logs/train-51234-dgx07.out", traceback(0))
+    write("logs/train-51234-dgx08.out", traceback(other_rank))
+    assert len(groups()) == count
+
+
+def test_slurms_message_bears_out_a_number():
+    write("logs/train-1001.err", cancelled(job=1001))
+    write("logs/eval-1001.out", steps(3))
+    assert len(groups()) == 1
+
+
+def test_a_backup_is_not_a_second_job(cli):
+    write("logs/old/slurm-7.out", job(STEP, STEP))
+    write("logs/new/slurm-7.out", job(STEP, STEP), traceback(1, OOM))
+    assert groups() == [["new/slurm-7.out"]]
+    assert "old/slurm-7.out: a copy" in cli("diagnose", "logs").err
+
+
+@pytest.mark.parametrize("command", ["diagnose", "ingest"])
+@pytest.mark.parametrize("text", [b"", b"\n"])
+def test_an_empty_input_is_no_healthy_job(cli, command, text):
+    Path("slurm-1.out").write_bytes(text)
+    for given, name in (("slurm-1.out", "slurm-1.out"), ("-", "standard input")):
+        done = cli(command, given, stdin=text)
+        assert (done.returncode, done.out, f"{name}: empty" in done.err) == (2, "", True)
+    done = cli(command, "slurm-1.out", write("slurm-2.out", DONE), "--format", "json")
+    assert (done.returncode, len(done.jobs), "slurm-1.out: empty" in done.err) == (0, 1, True)
 
 
 def test_slurms_own_message_gives_the_id():
@@ -119,13 +186,14 @@ def test_job_from_on_the_command_line(cli):
 
 
 @pytest.mark.parametrize(
-    ("err", "out"), [("a.err", "a.out"), ("stderr.log", "stdout.log"), ("a.stderr", "a.stdout")]
+    ("err", "out"),
+    [("a.err", "a.out"), ("stderr.log", "stdout.log"), ("a.stderr", "a.stdout"), ("a.e4242", "a.o4242")],
 )
-def test_stdout_is_read_beside_stderr(err, out):
+def test_either_stream_brings_the_other(err, out):
     write(f"logs/{err}", traceback(0))
     write(f"logs/{out}", job(STEP, STEP))
     write("logs/other.out", DONE)
-    assert groups(f"logs/{err}") == [[err, out]]
+    assert groups(f"logs/{err}") == groups(f"logs/{out}") == [[err, out]]
     assert groups(f"logs/{err}", siblings=False) == [[err]]
 
 

@@ -1,7 +1,8 @@
-"""What programs may rely on. A release adds lines to public.txt, and never removes or changes one."""
+"""What the user docs show is public, and nothing else. public.txt lists it, so that a break is never an accident."""
 
 import dataclasses
 import inspect
+import re
 import subprocess
 from pathlib import Path
 
@@ -16,7 +17,9 @@ from ddptrace.store.schemas import TABLES
 
 def parameters(name, function):
     yield name
-    for number, it in enumerate(inspect.signature(function).parameters.values()):
+    for number, it in enumerate(
+        it for it in inspect.signature(function).parameters.values() if it.name != "self"
+    ):
         place = "keyword" if it.kind is it.KEYWORD_ONLY else number
         yield f"{name}({it.name}{'' if it.default is it.empty else f'={it.default!r}'}) {place}"
 
@@ -28,7 +31,7 @@ def python():
         if dataclasses.is_dataclass(value):
             yield from (f"{name}.{it.name}" for it in dataclasses.fields(value) if it.repr)
         for own, member in vars(value).items() if isinstance(value, type) else ():
-            if inspect.isfunction(member) and (own[0] != "_" or (name, own) == ("Store", "__init__")):
+            if inspect.isfunction(member) and own[0] != "_":
                 yield from parameters(f"{name}.{own}", member)
             elif isinstance(member, property):
                 yield f"{name}.{own}"
@@ -51,10 +54,25 @@ def surface():
     yield from (f"table {name}: {column}" for name, table in TABLES.items() for column in table.columns)
 
 
-def test_the_public_surface_is_as_recorded():
-    recorded = set(Path(__file__).with_name("public.txt").read_text().splitlines())
-    assert recorded - set(surface()) == set(), "this would break users' programs"
-    assert set(surface()) - recorded == set(), "if these are meant to be public for ever, record them"
+def recorded():
+    return Path(__file__).with_name("public.txt").read_text().splitlines()
+
+
+def test_what_is_promised_still_exists():
+    assert set(recorded()) - set(surface()) == set(), "a break needs its upgrade step in CHANGELOG.md"
+
+
+def test_only_what_the_user_docs_show_is_promised():
+    root = Path(__file__).parent.parent
+    pages = [root / "README.md", *root.glob("docs/*.md")]
+    shown = "".join(it.read_text() for it in pages if it.stem not in ("architecture", "rules"))
+    words = set(re.findall(r"[\w-]+", shown))
+    assert [it for it in recorded() if not words.issuperset(names_in(it))] == []
+
+
+def names_in(line):
+    """Its own, without those of what it belongs to, its default and its place."""
+    return re.findall(r"[\w-]+", re.sub(r"\{.*|[=)].*", "", line))[-1:]
 
 
 def test_the_store_class_is_what_open_returns():

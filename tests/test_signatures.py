@@ -16,7 +16,7 @@ from ddptrace.engine import Engine, Options
 from ddptrace.messages import Messages
 from ddptrace.model import Cause
 from logs import write
-from torch_logs import DONE, ECC, OOM, PEER_CLOSED, handled, info, steps, torchrun, traceback
+from torch_logs import DONE, ECC, OOM, PEER_CLOSED, handled, steps, torchrun, traceback
 
 each_signature = pytest.mark.parametrize("signature", built_in().signatures, ids=lambda it: it.id)
 
@@ -123,64 +123,6 @@ def test_explain_lists_the_causes_and_refuses_others(cli):
     assert {line.split()[0] for line in cli("explain").out.splitlines()} == set(get_args(Cause))
     done = cli("explain", "gremlins")
     assert (done.returncode, "gpu_oom" in done.err) == (2, True)
-
-
-SECRET = "Zq7" * 12
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        f"hf_{SECRET}",
-        f"ghp_{SECRET}",
-        f"sk-{SECRET}",
-        f"WANDB_API_KEY={SECRET}",
-        f"AWS_SECRET_ACCESS_KEY={SECRET}",
-        f"Authorization: Bearer {SECRET}",
-        f"https://user:{SECRET}@hub.example/model",
-        f"https://hub.example/model?X-Amz-Signature={SECRET}&part=1",
-        f"{{'password': '{SECRET}'}}",
-        f"['train.py', '--hub_token', '{SECRET}']",
-        f"train.py --api-key {SECRET}",
-    ],
-    ids=lambda text: text.replace(SECRET, ""),
-)
-def test_a_secret_is_neither_reported_nor_stored(text):
-    log = write("job.log", traceback(1, f"ValueError: refused {text}"))
-    report = repr(ddptrace.diagnose(log))
-    assert ("[masked]" in report, "Zq7" in report) == (True, False)
-    store = ddptrace.ingest(log, "store")
-    assert "[masked]" in store.events.collect()["text"][0]
-    assert "Zq7" not in repr([pl.read_parquet(path).rows() for path in Path("store").rglob("*.parquet")])
-
-
-@pytest.mark.parametrize("form", ["text", "json"])
-def test_a_secret_is_not_printed(cli, form):
-    settings = [
-        info(host, f"NCCL_PLUGIN_TOKEN set by environment to {SECRET}{host[-1]}")
-        for host in ("node-a", "node-b")
-    ]
-    log = write(
-        "job.log",
-        settings,
-        traceback(1, f"ValueError: refused hf_{SECRET}"),
-        traceback(0, f"{PEER_CLOSED} token={SECRET}"),
-    )
-    done = cli("diagnose", log, "--format", form)
-    assert ("[masked]" in done.out, "Zq7" in done.out + done.err) == (True, False)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "pad_token_id=128001",
-        "max_tokens=1048576",
-        "unexpected token: <endoftext>",
-        "the key 'decoder.weight'",
-    ],
-)
-def test_what_is_no_secret_stays(text):
-    assert text in ddptrace.diagnose(write("job.log", traceback(1, f"ValueError: {text}")))[0].verdict.summary
 
 
 def test_ingest_stores_events_and_the_verdict():

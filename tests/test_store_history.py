@@ -9,17 +9,12 @@ import polars as pl
 import pytest
 
 import ddptrace
-from logs import STEP, A, calls, init, job, write
+from logs import STEP, A, append, calls, init, job, write
 from stores import assert_plain_readers_agree, attempts, contents, ingest
 from torch_logs import DONE, OOM, steps, traceback
 
 HEALTHY = job(STEP * 2, STEP * 2)
 CRASH = [*steps(3), *traceback(1, OOM)]
-
-
-def append(name, lines):
-    with Path(name).open("a") as file:
-        file.writelines(f"{line}\n" for line in lines)
 
 
 @pytest.mark.parametrize("force", [False, True])
@@ -99,6 +94,7 @@ def test_a_requeue_that_truncates_one_file_and_appends_to_another():
     assert attempts(ingest(write("slurm-1.err", "again"))) == [("1", 0, "gpu_oom", 12), ("1", 1, "none", 6)]
 
 
+@pytest.mark.filterwarnings("ignore:.*kept as stored")
 def test_a_fixed_number_of_rotated_pieces_is_one_attempt():
     lines = job(STEP * 20, STEP * 20, counting=True)
     for start in range(0, 120, 24):
@@ -106,7 +102,7 @@ def test_a_fixed_number_of_rotated_pieces_is_one_attempt():
             if Path(f"logs/train.log{old}").exists():
                 Path(f"logs/train.log{old}").rename(f"logs/train.log{new}")
         store = ingest(write("logs/train.log", lines[start : start + 24]))
-    assert attempts(store) == attempts(ingest("logs")) == [("train", 0, "none", 72)]
+    assert attempts(store) == attempts(ingest("logs")) == [("train", 0, "none", 118)]
 
 
 def test_forcing_loses_no_collectives():
@@ -151,8 +147,8 @@ def test_jobs_with_one_id_both_survive(cli):
     ingest(write("a/job.err", CRASH))
     shutil.copytree("a", "b")
     ingest("b/job.err")
-    ingest("a/job.err", cluster="west")
-    assert ingest("a", "b").jobs.select(pl.n_unique("job_key"), pl.len()).collect().row(0) == (3, 3)
+    ingest(write("c/job.err", CRASH), cluster="west")
+    assert ingest("a", "b", "c").jobs.select(pl.n_unique("job_key"), pl.len()).collect().row(0) == (3, 3)
     assert "3 jobs have the id 'job'" in cli("show", "job", "--store", "store").err
     assert "cluster west" in cli("show", "job", "--store", "store", "--cluster", "west").out
 
@@ -177,7 +173,7 @@ def test_standard_input_is_stored_once(cli):
 def test_collectives_can_be_left_out_and_added_later():
     write("job.log", HEALTHY)
     assert ingest("job.log", collectives=False).collectives.collect().is_empty()
-    assert not list(Path("store/collectives").glob("2*/*"))
+    assert not list(Path("store/collectives").glob("2*"))
     assert ingest("job.log").collectives.collect().height == 12
 
 
@@ -194,6 +190,12 @@ def test_a_store_among_the_logs_is_not_read(cli):
     assert cli("ingest", ".").err.count("\n") == 1
 
 
+def test_a_log_in_the_stores_folder_is_not_passed_over():
+    ingest(write("slurm-1.out", CRASH))
+    with pytest.warns(ddptrace.InputWarning, match="store/logs/slurm-2.out: lies in the store's folder"):
+        assert len(attempts(ingest(write("store/logs/slurm-2.out", traceback(0))))) == 2
+
+
 def test_a_lazy_frame_outlasts_a_write():
     calls_then = ingest(write("job.log", HEALTHY)).collectives
     append("job.log", calls([STEP, STEP]))
@@ -203,11 +205,14 @@ def test_a_lazy_frame_outlasts_a_write():
 def test_the_date_is_that_of_the_first_ingest():
     ingest(write("job.log", HEALTHY))
     catalog = pl.read_parquet("store/catalog").with_columns(date=pl.lit("2020-01-02"))
-    catalog.write_parquet("store/catalog", metadata={"ddptrace.retired": "{}"})
+    metadata = {
+        name: it for name, it in pl.read_parquet_metadata("store/catalog").items() if "ddptrace" in name
+    }
+    catalog.write_parquet("store/catalog", metadata=metadata)
     Path("store/pending").touch()
     append("job.log", CRASH)
     ingest("job.log")
-    assert {it.parent.name for it in Path("store").glob("*/*/*.parquet")} == {"2020-01-02", "empty"}
+    assert {it.name[:10] for it in Path("store").glob("*/2*")} == {"2020-01-02"}
 
 
 def test_compacting_merges_files_and_drops_only_old_collectives(cli):

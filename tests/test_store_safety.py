@@ -1,38 +1,23 @@
 """Writers that are killed, run out of room, or run at once."""
 
 import resource
-import shutil
 import subprocess
-import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
 
+import duckdb
 import pytest
 
 import ddptrace
 from conftest import COMMAND
+from ddptrace import _core
 from ddptrace.simulate import fleet, simulate
+from ddptrace.store.compaction import compact
 from ddptrace.store.writer import Writer
-from logs import STEP, calls, init, job, write
-from stores import assert_plain_readers_agree, attempts, contents, ingest, plain_contents
+from logs import STEP, append, calls, init, job, write
+from stores import assert_plain_readers_agree, attempts, contents, cut_stores, ingest, plain_contents
 from torch_logs import OOM, traceback
-
-
-def cut_stores(how, *arguments):
-    """Puts each interrupted store in place in turn."""
-    Path("store").rename("base")
-    script = Path(__file__).with_name("interrupted.py")
-    done = subprocess.run(
-        [sys.executable, script, how, *arguments, "--store=store"], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert how == "kill" or "cannot write the store: No space left" in done.stderr
-    assert "internal error" not in done.stderr
-    stores = sorted(Path("cut").iterdir(), key=lambda it: int(it.name))
-    assert len(stores) > 25
-    for store in stores:
-        shutil.rmtree("store", ignore_errors=True)
-        store.rename("store")
-        yield
 
 
 @pytest.mark.parametrize("how", ["kill", "full"])
@@ -46,7 +31,7 @@ def test_an_ingest_that_is_cut_off_at_any_step(how):
     for _ in cut_stores(how, "ingest", "logs"):
         assert contents(ddptrace.open("store")) in (before, after)
         for table, rows in plain_contents().items():
-            assert [it for it in rows if it[0] == "1"] == [it for it in before[table] if it[0] == "1"]
+            assert rows in (before[table], after[table])
         assert contents(ingest("logs")) == plain_contents() == after
         assert not list(Path("store/staging").iterdir())
 
@@ -56,11 +41,37 @@ def test_a_compaction_that_is_killed_at_any_step():
         before = contents(ingest(write(f"slurm-{number}.out", job(STEP, STEP, comm_id=number), traceback(0))))
     for _ in cut_stores("kill", "compact", "--purge"):
         assert contents(ddptrace.open("store")) == before
-        assert all(
-            set(map(repr, rows)) == set(map(repr, before[name])) for name, rows in plain_contents().items()
-        )
+        assert plain_contents() == before
         Writer("store")
         assert plain_contents() == before
+
+
+@pytest.mark.parametrize("can_exchange", [True, False], ids=["local", "as on NFS"])
+def test_a_plain_reader_never_counts_wrongly_while_the_store_is_written(monkeypatch, can_exchange):
+    if not can_exchange:
+        monkeypatch.setattr(_core, "exchange", lambda *_: False)
+    logs = [write(f"slurm-{number}.out", traceback(number)) for number in range(1, 9)]
+    for log in logs:
+        ingest(log)
+    counts, is_done = [], threading.Event()
+
+    def read():
+        connection = duckdb.connect()
+        while not is_done.is_set():
+            with suppress(duckdb.Error):
+                counts.extend(connection.sql("select count(*) from 'store/jobs/**/*.parquet'").fetchall()[0])
+
+    (reader := threading.Thread(target=read)).start()
+    try:
+        for number, log in enumerate(logs * 2):
+            append(log, "more")
+            ingest(log, logs[number % 3], force=True)
+            if number % 5 == 4:
+                compact("store", None, purge=False)
+    finally:
+        is_done.set()
+        reader.join()
+    assert set(counts) == {8}
 
 
 def test_a_file_size_limit_is_a_clear_error(cli):

@@ -4,7 +4,7 @@
 >>> reports[0].verdict.cause
 'collective_mismatch'
 
-`open` and the names in `__all__` are the public API, which later releases only add to. Every submodule is internal.
+What docs/python.md shows is public, and nothing else. Every submodule is internal.
 """
 
 from typing import TYPE_CHECKING

@@ -31,7 +31,7 @@ def diagnose(
     """Returns a report for each job in `paths`: files, folders, glob patterns, or "-" for standard input.
 
     `job` makes all the input one job of that name, and `job_from` is a regular expression that takes a job's id
-    from a path. With `siblings`, the `.out` beside each `.err` is read too. `signatures` are a site's own
+    from a path. With `siblings`, a job's other stream is read too. `signatures` are a site's own
     catalogue files. `cluster` goes into each job's key. `timezone` is for logs that state none, and defaults to
     this machine's. An unreadable file gives an `InputWarning`, or an `Error` if nothing else could be read.
     """

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
-from ddptrace import _core, inputs, search, timestamps
-from ddptrace.catalogue import Catalogue, built_in
+from ddptrace import _core, inputs, phrases, search, timestamps
+from ddptrace.catalogue import Catalogue, SiteFile, built_in, read_site_files
 from ddptrace.diagnosis.case import Case
 from ddptrace.diagnosis.detail import detail
 from ddptrace.diagnosis.trial import Trial
@@ -20,7 +18,7 @@ from ddptrace.jobs import attempts, grouping, names
 from ddptrace.jobs.grouping import Job
 from ddptrace.messages import Messages, Progress
 from ddptrace.model import Coverage, Evidence, Report
-from ddptrace.scan import Scan, Source
+from ddptrace.scan import Fingerprint, Mark, Scan, Source
 
 _MOST_THREADS = 1024
 
@@ -48,25 +46,22 @@ class Diagnosis:
 class Engine:
     """Options that have been checked, and what they set up."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, site: Sequence[SiteFile] | None = None) -> None:
+        """`site` stands in for the files of signatures that `options` names."""
         if options.threads is not None and not 1 <= options.threads <= _MOST_THREADS:
             raise _core.Error(f"the number of threads must be from 1 to {_MOST_THREADS}")
         self.options = options
         self.zone = timestamps.zone(options.timezone)
         self.runner = _core.Runner(threads=options.threads, progress=options.progress)
-        self.catalogue = Catalogue(options.signatures) if options.signatures else built_in()
+        self.site = read_site_files(options.signatures) if site is None else site
+        self.catalogue = Catalogue(self.site) if self.site else built_in()
         try:
             self._job_from = None if options.job_from is None else re.compile(options.job_from)
         except re.error as error:
             raise _core.Error(f"{options.job_from!r} is not a regular expression: {error}") from None
 
-    @cached_property
-    def settings(self) -> str:
-        """Equal for options that give the same results from the same bytes."""
-        chosen = (self.options.job_from, self.options.timezone, self.catalogue.site_signatures)
-        return hashlib.sha256(repr(chosen).encode()).hexdigest()[:16]
-
-    def scan(self, found: Sequence[Input], messages: Messages) -> Scan:
+    def scan(self, found: Sequence[Input], messages: Messages, known: Iterable[Mark] = ()) -> Scan:
+        """`known` are the texts that a pipe may begin with."""
         texts: list[Input] = []
 
         def arrange(read: list[tuple[int, str]]) -> list[int]:
@@ -84,20 +79,28 @@ class Engine:
             return [numbers[it.path] for it in texts] if has_members else list(range(len(own)))
 
         files = [(None if it.path == STDIN else it.path, it.named) for it in found]
-        core = _core.Scan(self.runner, files, self.catalogue.core, arrange=arrange)
+        core = _core.Scan(self.runner, files, self.catalogue.core, arrange=arrange, known=set(known))
         return Scan(core, texts, self.runner, self.catalogue, messages)
 
-    def jobs(self, sources: Sequence[Source], *, is_part: bool = False) -> list[Job]:
+    def jobs(self, sources: Sequence[Source], messages: Messages, *, is_part: bool = False) -> list[Job]:
+        """With `is_part`, there are more logs than these."""
+        jobs = self.group(_without_reports(sources, messages), is_part=is_part)
+        if copies := [it.input.label for job in jobs for it in job.copies if it.mark[0]]:
+            messages.notes.append(f"{phrases.first_of(copies)}: a copy of another log; not counted again")
+        return _without_empty(jobs, messages, is_part=is_part)
+
+    def group(self, sources: Sequence[Source], *, is_part: bool) -> list[Job]:
         name, cluster = self.options.job, self.options.cluster or ""
-        return grouping.group(_without_packed_copies(sources), name, self._job_from, cluster, is_part=is_part)
+        return grouping.group(sources, name, self._job_from, cluster, is_part=is_part)
 
     def job(self, sources: Sequence[Source], job_id: str, key: str) -> Job:
         """Sources that are already known to be one job."""
-        return Job(job_id, key, list(sources), {it: names.parse(it, self._job_from) for it in sources})
+        (job,) = grouping.group(sources, job_id, self._job_from, "", is_part=True)
+        return replace(job, key=key)
 
     def name(self, found: Input) -> names.Name:
         """What the path alone says."""
-        return names.parse(Source(0, found, 0, 0, [], [], [], (0, 0), False, None), self._job_from)
+        return names.parse(Source(0, found, 0, 0, [], [], [], Fingerprint(), False, None), self._job_from)
 
     def clues(self, source: Source) -> list[Hashable]:
         """While these stay the same for every source, so do the jobs."""
@@ -110,18 +113,32 @@ class Engine:
         return [counts, source.input.path, *grouping.clues(source, name), *grouping.offers(source, name)]
 
 
-def _without_packed_copies(sources: Sequence[Source]) -> list[Source]:
-    """People leave an archive beside the logs that they made it of."""
-    if not any(it.input.archive for it in sources):
-        return list(sources)
-    loose = {(it.mark, it.input.name) for it in sources if not it.input.archive}
-    return [it for it in sources if not it.input.archive or (it.mark, it.input.name) not in loose]
+def _without_reports(sources: Sequence[Source], messages: Messages) -> list[Source]:
+    reports = [it for it in sources if it.fingerprint.is_own_output]
+    if reports:
+        is_asked_for = len(reports) == len(sources)
+        (messages.errors if is_asked_for else messages.notes).append(
+            f"{phrases.first_of([it.input.label for it in reports])}: ddptrace's own output, not a log; skipped"
+        )
+    return [it for it in sources if not it.fingerprint.is_own_output]
+
+
+def _without_empty(jobs: Sequence[Job], messages: Messages, *, is_part: bool) -> list[Job]:
+    """To say of an empty log that it shows no failure would pass for good news."""
+    written = [job for job in jobs if not all(it.fingerprint.is_blank and not it.dump for it in job.sources)]
+    kept = {job.key for job in written}
+    if empty := [it.input.label for job in jobs if job.key not in kept for it in job.sources]:
+        where = "standard input" if empty == [STDIN] else phrases.first_of(empty)
+        (messages.warnings if written or is_part else messages.errors).append(
+            f"{where}: empty, so there is nothing to diagnose"
+        )
+    return written
 
 
 def run(paths: Iterable[str | os.PathLike[str]], options: Options, messages: Messages) -> Iterator[Report]:
     engine = Engine(options)
     scan = engine.scan(search.find(paths, messages, siblings=options.siblings), messages)
-    for job in engine.jobs(scan.sources):
+    for job in engine.jobs(scan.sources, messages):
         yield diagnose(scan, job).report
 
 

@@ -9,6 +9,7 @@ from ddptrace import search
 from ddptrace.backfill import driver
 from ddptrace.engine import Engine, Options
 from ddptrace.messages import Messages
+from ddptrace.store import layout
 from ddptrace.store.ingest import Ingest, Outcome
 from ddptrace.store.writer import Writer
 
@@ -25,12 +26,9 @@ def ingest(
 ) -> Outcome:
     """`scheduler` is a Dask client, or a scheduler's address."""
     engine, writer = Engine(options), Writer(store)
-    root = os.fsencode(f"{writer.root.resolve()}/")
-    found = [
-        it
-        for it in search.find(paths, messages, siblings=options.siblings)
-        if not it.location.startswith(root)
-    ]
+    messages.notes += writer.notes
+    found = search.find(paths, messages, siblings=options.siblings)
+    found = search.beside_store(found, writer.root, layout.own_paths(writer.root), messages)
     if scheduler is None:
         return Ingest(engine, writer, messages, force=force, collectives=collectives).run(found)
     return driver.run(scheduler, found, engine, writer, messages, force=force, collectives=collectives)

@@ -32,6 +32,8 @@ class Input:
     """The path as the user knows it, where `path` was made absolute for another process."""
     archive: Input | None = None
     """What it is a member of. Its path then goes on from the archive's, as if that were a folder."""
+    is_gone: bool = False
+    """Whether only the collector still has its text. The path may hold another."""
 
     @property
     def file(self) -> Input:

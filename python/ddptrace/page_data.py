@@ -1,13 +1,15 @@
-"""What the incident page draws beyond the verdict. The store keeps it as JSON arrays, in the order of these fields."""
+"""What the incident page draws beyond the verdict. It is stored, so a field that is added needs a default."""
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 Role = Literal["culprit", "waiting", "victim", "quiet"]
 
 
-class Band(NamedTuple):
+@dataclass(frozen=True)
+class Band:
     """Ranks that fared alike."""
 
     role: Role
@@ -19,7 +21,8 @@ class Band(NamedTuple):
     seq: int | None
 
 
-class Waiting(NamedTuple):
+@dataclass(frozen=True)
+class Waiting:
     who: str
     call: str
     needs: str | None
@@ -28,7 +31,8 @@ class Waiting(NamedTuple):
     needs_culprits: bool
 
 
-class Moment(NamedTuple):
+@dataclass(frozen=True)
+class Moment:
     kind: Literal["cause", "echo"]
     time: str | None
     """Of day, by the log's own clock."""
@@ -36,19 +40,22 @@ class Moment(NamedTuple):
     who: str | None
 
 
-class Excerpt(NamedTuple):
+@dataclass(frozen=True)
+class Excerpt:
     file: str
     line: int
     lines: tuple[tuple[int, str], ...]
 
 
-class HostGroup(NamedTuple):
+@dataclass(frozen=True)
+class HostGroup:
     hosts: str
     size: int
     values: tuple[tuple[str, str], ...]
 
 
-class Detail(NamedTuple):
+@dataclass(frozen=True)
+class Detail:
     size: int = 0
     bands: tuple[Band, ...] = ()
     waits: tuple[Waiting, ...] = ()

@@ -70,3 +70,7 @@ def hosts(text: str) -> list[str]:
         width = len(re.split(r"\D", inside)[0])
         found += [f"{stem}{number:0{width}}" for number in numbers(inside)] if inside else [stem]
     return found
+
+
+def first_of(names: Sequence[str]) -> str:
+    return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"

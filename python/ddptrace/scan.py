@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ddptrace import _core
+from ddptrace import _core, phrases
 from ddptrace.catalogue import DUMP, EXCEPTION, Catalogue, Signature
 from ddptrace.dumps import USUAL_PREFIXES, Dump, parse_name
 from ddptrace.inputs import Input
@@ -16,6 +17,8 @@ _LONGEST_NUMBER = 20
 
 Place = tuple[int, int]
 """A source's number and a line in it."""
+Mark = tuple[int, int]
+"""The length of a text and a hash of both its ends, by which it can be known again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +65,7 @@ class Origin:
 
 @dataclass(eq=False, slots=True)
 class Event:
-    """A line that matches a signature, or a traceback, with its repeats. Its text is not yet masked."""
+    """A line that matches a signature, or a traceback, with its repeats."""
 
     source: int
     signature: Signature
@@ -87,6 +90,26 @@ class Event:
         return int(text) if len(text) <= _LONGEST_NUMBER and text.removeprefix("-").isdecimal() else None
 
 
+@dataclass(frozen=True, slots=True)
+class Fingerprint:
+    """`rust/core/src/read/fingerprint.rs` documents the fields."""
+
+    mark: Mark = (0, 0)
+    whole: Mark = (0, 0)
+    opening: int | None = None
+    is_timed: bool = False
+    is_blank: bool = False
+    is_own_output: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Piped:
+    digest: int
+    """A hash of all of its text."""
+    begins_with: frozenset[Mark]
+    """Of the marks that the scan was given."""
+
+
 @dataclass(eq=False, slots=True)
 class Source:
     number: int
@@ -97,11 +120,45 @@ class Source:
     events: list[Event]
     progress: list[int]
     """The lines near its end that report a training step."""
-    mark: tuple[int, int]
-    """The length of its text and a hash of both ends, by which it can be known again."""
+    fingerprint: Fingerprint
     is_whole: bool
     """Whether all of its file could be read, which for a member is the whole archive."""
     dump: Dump | None
+    piped: Piped | None = None
+    last_call: int = 0
+    """The line of its last record."""
+
+    @property
+    def mark(self) -> Mark:
+        return self.fingerprint.mark
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether it holds anything that a verdict rests on."""
+        return bool(self.processes or self.events)
+
+    @property
+    def is_distinctive(self) -> bool:
+        """Whether it holds times or pids, which two runs do not print alike."""
+        return self.fingerprint.is_timed or bool(self.processes)
+
+    @property
+    def has_comm_id(self) -> bool:
+        return any(process.comm_ids for process in self.processes)
+
+    @property
+    def has_init(self) -> bool:
+        """Whether it shows a communicator being set up."""
+        return any(seat.rank is not None for process in self.processes for seat in process.seats)
+
+    def begins_with(self, mark: Mark) -> bool:
+        if mark in (self.mark, self.fingerprint.whole):
+            return True
+        if mark[0] >= self.fingerprint.whole[0] or self.input.is_gone:
+            return False
+        if self.piped:
+            return mark in self.piped.begins_with
+        return _core.holds(os.fsdecode(self.input.location), *mark)
 
 
 class Scan:
@@ -152,7 +209,8 @@ class Scan:
             events.append(
                 Event(number, DUMP, 0, 0, 1, dump.damage or "a Flight Recorder dump", 0, {}, origin, None)
             )
-        mark = (raw["mark"]["length"], raw["mark"]["digest"])
+        ends, piped = raw["fingerprint"], raw["piped"]
+        ends |= {"mark": _mark(ends["mark"]), "whole": _mark(ends["whole"])}
         return Source(
             number,
             self.inputs[number],
@@ -161,17 +219,23 @@ class Scan:
             processes,
             events,
             raw["progress"],
-            mark,
+            Fingerprint(**ends),
             is_whole,
             dump,
+            piped and Piped(piped["digest"], frozenset(map(_mark, piped["begins_with"]))),
+            raw["last_call"],
         )
 
     def label(self, source: int) -> str:
         return self.inputs[source].label
 
     def excerpts(self, places: Sequence[Place], *, at_hand: bool = False) -> list[str | None]:
-        """The text of each line, or None where it cannot be read again, or with `at_hand`, not cheaply."""
+        """The masked text of each line, or None where it cannot be read again, or with `at_hand`, not cheaply."""
         return self.core.excerpts(self.runner, places, at_hand=at_hand) if places else []
+
+
+def _mark(raw: dict[str, int]) -> Mark:
+    return raw["length"], raw["digest"]
 
 
 def _note_ruined_dumps(inputs: Sequence[Input], found: list[dict[str, Any]]) -> None:
@@ -203,8 +267,7 @@ def _report_problems(
             listed = messages.warnings if problem["kind"] == "truncated" else messages.errors
             listed.append(f"{found.label}: {problem['cause']}")
     if skipped:
-        more = f" and {len(skipped) - 1:,} more" if len(skipped) > 1 else ""
         what = "binary, or an archive with no log near its start" if barren else "binary, not a log"
         hint = " (a named archive is searched to its end)" * barren
         listed = messages.errors if len(skipped) == len(inputs) else messages.notes
-        listed.append(f"{skipped[0].label}{more}: {what}; skipped{hint}")
+        listed.append(f"{phrases.first_of([it.label for it in skipped])}: {what}; skipped{hint}")

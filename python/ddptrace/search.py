@@ -6,12 +6,14 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
-from ddptrace import rotation
+from ddptrace import phrases, rotation
 from ddptrace.inputs import STDIN, Input, as_text, examine, ordered, resolved
 from ddptrace.messages import Messages
 
-_STDERR = re.compile(r"(?:(?<=\.)|(?<![A-Za-z])(std))err(\.log|\.txt)?$")
+_STREAM = re.compile(r"(?:\.|(?<![A-Za-z])std)(err|out)(?:\.log|\.txt)?$|\.([eo])\d{3,}$")
+_OTHER_STREAM = {"err": "out", "out": "err", "e": "o", "o": "e"}
 _ANY_DEPTH = re.compile(r"(?:^|(?<=/))\*\*(?:/+|$)")
 
 
@@ -31,25 +33,45 @@ def find(
         unique.setdefault(found.identity, found)
     if siblings:
         known = {found.path for found in inputs}
-        stdouts = (path for found in unique.values() for path in _stdout_beside(found.path, known))
+        others = (path for found in unique.values() for path in _other_stream(found.path, known))
         beside = {
             it.identity: it
-            for it in _plain_files(((path, os.path.dirname(path)) for path in stdouts), outside)
+            for it in _plain_files(((path, os.path.dirname(path)) for path in others), outside)
         }
         if added := sorted(it.path for identity, it in beside.items() if identity not in unique):
-            more = f" and {len(added) - 1:,} more .out files" if len(added) > 1 else ""
             messages.notes.append(
-                f"also read {added[0]}{more}, since NCCL writes to stdout (--no-siblings stops this)"
+                f"also read {phrases.first_of(added)}, since a job writes to both stdout and stderr "
+                "(--no-siblings stops this)"
             )
         unique = beside | unique
     _warn_of_links(outside - {it.path for it in inputs}, messages)
     return ordered(unique.values())
 
 
-def _stdout_beside(path: str, known: set[str]) -> Iterator[str]:
-    if match := _STDERR.search(rotation.uncompressed(path)):
-        stem = f"{path[: match.start()]}{match[1] or ''}out{match[2] or ''}"
-        yield from (stem + suffix for suffix in ("", *rotation.COMPRESSIONS) if stem + suffix not in known)
+def beside_store(found: list[Input], store: Path, own: tuple[bytes, ...], messages: Messages) -> list[Input]:
+    """Leaves out the store's `own` files. Any other that lies in its folder is read."""
+    kept = [it for it in found if not (it.location + b"/").startswith(own)]
+    inside = os.fsencode(f"{store.resolve()}/")
+    if found and not kept:
+        messages.errors.append(f"{phrases.first_of([it.label for it in found])}: the store's own, not a log")
+    if guests := [
+        it.label for it in kept if it.location.startswith(inside) and not it.name.endswith(".html")
+    ]:
+        messages.warnings.append(
+            f"{phrases.first_of(guests)}: lies in the store's folder, {store}; read, but keep logs elsewhere"
+        )
+    return kept
+
+
+def _other_stream(path: str, known: set[str]) -> Iterator[str]:
+    path = rotation.uncompressed(path)
+    if match := _STREAM.search(path):
+        start, end = match.span(match.lastindex or 0)
+        stem = path[:start] + _OTHER_STREAM[path[start:end]] + path[end:]
+        if stem not in known:
+            yield from (
+                stem + suffix for suffix in ("", *rotation.COMPRESSIONS) if stem + suffix not in known
+            )
 
 
 def _expand(path: str, messages: Messages, outside: set[str], may_be_empty: bool) -> Iterator[Input]:
@@ -97,9 +119,9 @@ def _walk(top: str, messages: Messages, outside: set[str]) -> Iterator[Input]:
 def _warn_of_links(outside: set[str], messages: Messages) -> None:
     """A rank whose log is left out unsaid would look absent."""
     if outside:
-        more = f" and {len(outside) - 1:,} more" if len(outside) > 1 else ""
+        links = phrases.first_of(sorted(map(as_text, outside)))
         messages.warnings.append(
-            f"{as_text(min(outside))}{more}: not read, since a link leads out of the folder; name it to have it read"
+            f"{links}: not read, since a link leads out of the folder; name it to have it read"
         )
 
 

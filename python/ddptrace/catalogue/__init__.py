@@ -16,6 +16,8 @@ from ddptrace.model import Action, Cause, Owner
 Role = Literal["cause", "echo", "harmless", "fact"]
 Strength = Literal["strong", "outside", "weak", "caught", "vague", "last"]
 Blames = Literal["writer", "peer", "nobody"]
+SiteFile = tuple[str, str]
+"""The name and the text of a file of signatures."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +57,10 @@ _FIELDS = {field.name for field in fields(Signature)}
 
 
 class Catalogue:
-    def __init__(self, site_files: Sequence[str | os.PathLike[str]] = ()) -> None:
+    def __init__(self, site: Sequence[SiteFile] = ()) -> None:
         """A site's signatures come first, so that they win over the built-in ones."""
-        own = [Path(path) for path in site_files]
-        paths = [*own, *sorted(Path(__file__).parent.glob("*.toml"))]
-        texts = [(str(path), _read(path)) for path in paths]
+        own = {name for name, _ in site}
+        texts = [*site, *read_site_files(sorted(Path(__file__).parent.glob("*.toml")))]
         self.core = _core.Catalogue(texts)
         self.digest = hashlib.sha256("".join(text for _, text in texts).encode()).hexdigest()[:16]
         self.signatures: list[Signature] = []
@@ -67,16 +68,15 @@ class Catalogue:
         files: dict[str, str] = {}
         for number, entry in enumerate(self.core.signatures()):
             file = entry.pop("file")
-            fault = _fault(entry) or (self._untested(number, entry) if Path(file) in own else None)
+            fault = _fault(entry) or (self._untested(number, entry) if file in own else None)
             if entry["id"] in files:
                 file, fault = files[entry["id"]], "another signature has this id"
             if fault:
                 raise _core.Error(f'{file}: signature "{entry["id"]}": {fault}')
             files[entry["id"]] = file
             # A site adds a cause because it has seen it end a job.
-            self.signatures.append(Signature(**{"fatal": Path(file) in own, **entry}))
+            self.signatures.append(Signature(**{"fatal": file in own, **entry}))
             self.by_id[entry["id"]] = self.signatures[-1]
-        self.site_signatures = [it for it in self.signatures if Path(files[it.id]) in own]
 
     def _untested(self, number: int, entry: dict[str, Any]) -> str | None:
         if entry["anchor"] not in entry["example"]:
@@ -94,6 +94,10 @@ class Catalogue:
 @cache
 def built_in() -> Catalogue:
     return Catalogue()
+
+
+def read_site_files(paths: Sequence[str | os.PathLike[str]]) -> list[SiteFile]:
+    return [(str(path), _read(Path(path))) for path in paths]
 
 
 def _read(path: Path) -> str:

@@ -25,7 +25,12 @@ def add_job_options(parser: ArgumentParser) -> None:
         metavar="NAME",
         help="keeps apart the jobs of clusters whose ids and paths repeat",
     )
-    add("--siblings", action=BooleanOptionalAction, default=True, help="also read the .out beside each .err")
+    add(
+        "--siblings",
+        action=BooleanOptionalAction,
+        default=True,
+        help="also read the .out beside a .err, and the reverse",
+    )
     add("--signatures", action="append", default=[], metavar="FILE", help="further signatures; repeatable")
     add(
         "--timezone",

@@ -32,6 +32,7 @@ _COMMANDS = {
     "show": ("history", "add_show_options"),
     "fleet": ("history", "add_fleet_options"),
     "compact": ("compact", "add_options"),
+    "share": ("share", "add_options"),
     "explain": ("explain", "add_options"),
     "simulate": ("simulate", "add_options"),
     "dashboards": ("dashboards", "add_options"),

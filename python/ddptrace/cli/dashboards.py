@@ -5,8 +5,9 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ddptrace import monitoring, outputs
+from ddptrace import monitoring
 from ddptrace.cli import console
+from ddptrace.outputs import files
 from ddptrace.report.terminal import inert
 
 
@@ -20,8 +21,10 @@ def dashboards(options: Namespace) -> int:
     Examples:
       ddptrace dashboards monitoring
     """
-    for name, data in monitoring.files().items():
-        outputs.make_folder((path := options.folder / name).parent)
-        outputs.write(path, data)
-        console.show(inert(str(path)))
+    contents = monitoring.files()
+    with files.written_together(options.folder, "monitoring file") as staging:
+        for name, data in contents.items():
+            (staging / name).parent.mkdir(exist_ok=True)
+            (staging / name).write_bytes(data)
+    console.show("\n".join(inert(str(options.folder / name)) for name in contents))
     return 0

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ddptrace import engine, outputs, phrases
+from ddptrace import engine, phrases
 from ddptrace._core import Error
 from ddptrace.cli import arguments, console
 from ddptrace.inputs import as_text
 from ddptrace.messages import Messages
 from ddptrace.model import Report
+from ddptrace.outputs import files
 from ddptrace.report import json, markdown, overview, text
 
 
@@ -48,6 +49,9 @@ def diagnose(options: Namespace) -> int:
 
 @contextmanager
 def reading(options: Namespace) -> Iterator[tuple[engine.Options, Messages]]:
+    if options.html:
+        # Where its name was forgotten, this is the first of the logs.
+        files.check(options.html, "incident page")
     messages = Messages()
     try:
         with console.progress_bar() as progress:
@@ -85,6 +89,6 @@ def _write_pages(reports: Sequence[Report], path: Path) -> None:
     failed = [it for it in reports if it.verdict.cause != "none"] or reports[:1]
     for report in failed:
         own = path if len(failed) == 1 else path.with_stem(f"{path.stem}-{report.job_key}")
-        outputs.write(own, html.page(report).encode())
+        files.write(own, html.page(report).encode(), "incident page")
         if len(reports) > 1:
             console.complain("note", f"wrote job {report.job_id} to {own}")

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING
 
-from ddptrace import api, outputs, phrases
+from ddptrace import api, phrases
 from ddptrace._core import Error
 from ddptrace.causes import CAUSES
 from ddptrace.cli import console
 from ddptrace.cli.arguments import add_html_option, add_store_option
 from ddptrace.inputs import as_text
+from ddptrace.outputs import files
 from ddptrace.report import json, markdown, text
 from ddptrace.report.terminal import inert
 
@@ -151,7 +152,7 @@ def show(options: Namespace) -> int:
     if options.html:
         from ddptrace.report import html
 
-        outputs.write(options.html, html.page(report, facts).encode())
+        files.write(options.html, html.page(report, facts).encode(), "incident page")
     if options.format == "markdown":
         console.show(markdown.render([report]))
     elif options.format == "json":

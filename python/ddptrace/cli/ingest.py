@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ddptrace import api, phrases
 from ddptrace.cli import arguments, console, diagnose
+from ddptrace.outputs import files
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -41,8 +42,13 @@ def ingest(options: Namespace) -> int:
       ddptrace ingest '/logs/*.err'
       ddptrace ingest /logs/ --store history --cluster east --no-collectives
     """
+    from ddptrace.fleet import pages
     from ddptrace.ingestion import ingest
 
+    if options.textfile:
+        files.check(options.textfile, "metrics file")
+    if options.report_dir:
+        pages.check(options.report_dir)
     if options.scheduler:
         console.quieten_libraries()
     began = time.monotonic()
@@ -66,8 +72,6 @@ def ingest(options: Namespace) -> int:
             options.textfile, store, form, options.cluster, seconds=seconds, unreadable=unreadable
         )
     if options.report_dir:
-        from ddptrace.fleet import pages
-
         pages.publish(options.report_dir, store, outcome.stored, outcome.job_keys)
     reports = store.reports(outcome.job_keys)
     diagnose.print_reports(diagnose.chosen_jobs(reports, options.only), options, is_stored=True)

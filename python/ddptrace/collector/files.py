@@ -11,15 +11,13 @@ from dataclasses import dataclass, field, replace
 
 from ddptrace import _core, inputs, rotation
 from ddptrace.catalogue import Catalogue
-from ddptrace.collector.followed import Followed, Ledger, ends, is_encoded, opened, path_of
+from ddptrace.collector.followed import TELLING, Followed, Ledger, is_encoded, opened, path_of
 from ddptrace.inputs import Input
 
 _MOST_PER_POLL = 1 << 30
 _LEAST_PER_FILE = 1 << 20
 # logrotate copies or compresses first, and truncates or deletes after.
 _COPY_SECONDS = 60
-# Fewer bytes than this may be equal in any two logs.
-_TELLING = 256
 
 
 @dataclass
@@ -139,7 +137,9 @@ class Files:
             try:
                 with opened(file.location, named=file.named) as descriptor:
                     is_there = (
-                        _is_unchanged(file, descriptor) if file.is_sealed else file.read(descriptor, budget)
+                        _is_unchanged(file, descriptor)
+                        if file.is_sealed
+                        else file.read(descriptor, budget, self._catalogue)
                     )
             except FileNotFoundError:
                 is_there = False
@@ -166,7 +166,7 @@ class Files:
             # The user's pattern need not match them.
             pieces = rotation.pieces(file.path)
             rotated = [inputs.examine(path, named=False) for path in pieces]
-            renamed = [] if os.path.lexists(file.location) or file.offset < _TELLING else fresh
+            renamed = [] if os.path.lexists(file.location) or file.offset < TELLING else fresh
             if any(self._move(file, it, is_rotated=it in rotated) for it in [*rotated, *renamed]):
                 self.followed[file.location] = file
                 self.dormant.pop(file.location, None)
@@ -182,9 +182,9 @@ class Files:
                 is_rotated
                 and found.state is not None
                 and found.state[1] >= file.born_ns
-                and found.state[0] >= _TELLING
+                and found.state[0] >= TELLING
                 and not is_encoded(descriptor)
-                and ends(descriptor, found.state[0])[0] == file.head[: found.state[0]]
+                and file.opens_like(descriptor)
                 and found.state[0] < file.offset
             )
             if is_short_copy or file.is_held_by(descriptor):

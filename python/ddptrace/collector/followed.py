@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import hashlib
 import os
 import secrets
 import stat
@@ -13,8 +14,11 @@ from pathlib import Path
 from typing import Literal
 
 from ddptrace import _core
+from ddptrace.catalogue import Catalogue
 from ddptrace.inputs import Input
 
+TELLING = 256
+"""Fewer bytes than this may be equal in any two logs."""
 _ENDS = 1024
 _HEAD = 4096
 _MAGIC = 8
@@ -50,10 +54,12 @@ class Followed:
     former: list[bytes] = field(default_factory=list)
     """Where it was before it was rotated."""
     offset: int = 0
-    head: bytes = b""
-    last: bytes = b""
-    """The bytes just before `offset`."""
+    ends: str = ""
+    """A hash of its first bytes and of those just before `offset`."""
+    opening: str = ""
+    """A hash of its first few bytes alone."""
     kind: Literal["text", "encoded", "binary"] = "text"
+    is_own_output: bool = False
     is_sealed: bool = False
     """Whether nothing more will be read: it was deleted, or overwritten."""
     behind: int = 0
@@ -66,13 +72,17 @@ class Followed:
 
     @property
     def input(self) -> Input:
-        return Input(self.path, self.named, state=self.ledger.state)
+        return Input(self.path, self.named, state=self.ledger.state, is_gone=self.is_sealed)
+
+    @property
+    def is_log(self) -> bool:
+        return self.kind != "binary" and not self.is_own_output
 
     def marked_ledger(self) -> Ledger:
         self.ledger.mark = max(self.ledger.mark, self.tail.mark())
         return self.ledger
 
-    def read(self, descriptor: int, budget: int) -> bool:
+    def read(self, descriptor: int, budget: int, catalogue: Catalogue) -> bool:
         """Reads up to about `budget` new bytes. False if the file no longer holds what was read before."""
         status = os.fstat(descriptor)
         state = (status.st_size, status.st_mtime_ns)
@@ -80,15 +90,23 @@ class Followed:
             return True
         if not self.is_held_by(descriptor):
             return False
+        if self.tail.is_masked():
+            # Its saved scan lacks a secret, and so cannot go on. The ledger keeps it from counting twice.
+            self.tail, self.offset, self.ends = _core.Tail(catalogue.core), 0, ""
         # A file that is being copied in may at first be too short to show what it is.
         if not self.offset or (self.offset < _HEAD and not self.tail.mark()[0]):
             self.kind = _core.sniff(os.pread(descriptor, _HEAD, 0))
+        if self.offset < TELLING:
+            self.opening = _opening(descriptor)
+        before = self.offset
         if self.kind == "text":
             self._read_text(descriptor, min(status.st_size, self.offset + budget))
         else:
             if self.kind == "encoded" and (problem := self.tail.feed_encoded(path_of(descriptor))):
                 self.problem = problem["cause"] if problem["kind"] == "unreadable" else None
             self._skip_to(descriptor, status.st_size)
+        if self.is_own_output or before < _HEAD:
+            self.is_own_output = self.tail.is_own_output()
         self.problem = self.tail.refusal() or self.problem
         self.behind = status.st_size - self.offset
         self.ledger.state = (self.offset, status.st_mtime_ns)
@@ -100,22 +118,22 @@ class Followed:
             hole = data.find(0) if self.doubted is None or self.offset < self.doubted else -1
             whole = data if hole < 0 else data[:hole]
             # It may have been truncated and written again since it was checked.
-            if not self._continues(descriptor):
+            head, last = _ends(descriptor, self.offset)
+            if _digest(head, last) != self.ends:
                 return
             self.tail.feed(whole)
-            self.head += whole[: _ENDS - len(self.head)]
-            self.last = (self.last + whole[-_ENDS:])[-_ENDS:]
             self.offset += len(whole)
+            self.ends = _digest(head + whole[: _ENDS - len(head)], (last + whole[-_ENDS:])[-_ENDS:])
             if hole >= 0:
                 self.doubted = self.offset
                 return
         self.doubted = None
 
     def _skip_to(self, descriptor: int, offset: int) -> None:
-        self.offset, (self.head, self.last) = offset, ends(descriptor, offset)
+        self.offset, self.ends = offset, _digest(*_ends(descriptor, offset))
 
     def _continues(self, descriptor: int) -> bool:
-        return ends(descriptor, self.offset) == (self.head, self.last)
+        return _digest(*_ends(descriptor, self.offset)) == self.ends
 
     def is_held_by(self, descriptor: int) -> bool:
         """Whether that file begins with what has been read, as it is or compressed."""
@@ -123,12 +141,16 @@ class Followed:
             is_encoded(descriptor) and _core.holds(path_of(descriptor), *self.tail.mark())
         )
 
+    def opens_like(self, descriptor: int) -> bool:
+        """Whether that file could be a copy of the first part of this one."""
+        return _opening(descriptor) == self.opening
+
     def move(self, found: Input, descriptor: int) -> None:
         """Goes on in the file that this one was rotated to."""
         self.former.append(self.location)
         self.path, self.location, self.named = found.path, found.location, found.named
         if is_encoded(descriptor):
-            self.kind, self.offset, self.head, self.last = "encoded", 0, b"", b""
+            self.kind, self.offset, self.ends = "encoded", 0, ""
         elif not self._continues(descriptor):
             # Lines were written between the copy and the truncation, and only this collector has them.
             self.is_sealed, self.ledger.state = True, found.state or (0, 0)
@@ -136,7 +158,16 @@ class Followed:
         self.ledger.state = (-1, 0)
 
 
-def ends(descriptor: int, offset: int) -> tuple[bytes, bytes]:
+def _digest(head: bytes, last: bytes) -> str:
+    """The bytes themselves could hold a secret."""
+    return hashlib.blake2b(head + last, digest_size=16).hexdigest() if head else ""
+
+
+def _opening(descriptor: int) -> str:
+    return _digest(os.pread(descriptor, TELLING, 0), b"")
+
+
+def _ends(descriptor: int, offset: int) -> tuple[bytes, bytes]:
     """Many logs begin with one banner, so a text is known by both its ends."""
     span = min(offset, _ENDS)
     return os.pread(descriptor, span, 0), os.pread(descriptor, span, offset - span)

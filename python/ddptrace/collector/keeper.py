@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from ddptrace.collector.settings import Settings
+from ddptrace.collector.snapshot import Snapshot
 from ddptrace.collector.watched import Watched
-from ddptrace.engine import Engine, diagnose
+from ddptrace.engine import Engine
 from ddptrace.fleet import pages
 from ddptrace.fleet.reader import Store
 from ddptrace.inputs import Input
@@ -16,10 +18,13 @@ from ddptrace.jobs.grouping import Job
 from ddptrace.messages import Messages
 from ddptrace.metrics import stored
 from ddptrace.metrics.status import Host
+from ddptrace.scan import Source
 from ddptrace.store import history
 from ddptrace.store.batch import Batch
-from ddptrace.store.catalog import Entry, Log
+from ddptrace.store.entries import Entry, Log
+from ddptrace.store.history import History, Plan
 from ddptrace.store.ingest import Ingest
+from ddptrace.store.matching import Knowledge
 from ddptrace.store.writer import Writer
 
 _LOCK_SECONDS = 0.5
@@ -34,13 +39,17 @@ class Kept:
     """For each that is now stored, by attempt."""
     missing: list[Input] = field(default_factory=list)
     """Stored files of the others, which must be read first."""
+    keys: set[str] = field(default_factory=set)
+    """Of those whose rows were written."""
 
 
 class Keeper:
     def __init__(self, engine: Engine, settings: Settings) -> None:
-        self._engine, self._cluster = engine, engine.options.cluster or ""
+        self._engine = engine
+        if settings.report_dir:
+            pages.check(settings.report_dir)
         self._writer = Writer(settings.store)
-        self.root = self._writer.root
+        self.root, self.notes = self._writer.root, self._writer.notes
         self._writer.patience = _LOCK_SECONDS
         self._report_dir = settings.report_dir
         if self._report_dir:
@@ -83,65 +92,74 @@ class Keeper:
 
     def mates(self, jobs: Sequence[Job]) -> list[Input]:
         """The files of the stored jobs that could be one with any of these."""
-        links = [history.sought(job, self._cluster) for job in jobs]
-        related = history.Related(self._writer.catalog(), self._cluster, (it for own in links for it in own))
-        entries = (entry for job, own in zip(jobs, links, strict=True) for entry in related.to(job, own))
-        return [found for entry in entries if entry.is_open for found in history.files(entry)]
+        stored = History(self._writer.catalog(), self._engine, jobs)
+        return [found for job in jobs for found in stored.mates(job)]
 
     def store(self, jobs: Sequence[Watched], read: set[bytes]) -> Kept:
         """`read` are the files that the collector has scans of."""
-        kept, catalog, batch = Kept(), self._writer.catalog(), Batch(self._engine, collectives=False)
         scans = [watched.job(self._engine) for watched in jobs]
-        links = [history.sought(job, self._cluster) for _, job in scans]
-        former = {
-            history.link(self._cluster, path) for it in jobs for file in it.files for path in file.former
-        }
-        related = history.Related(catalog, self._cluster, [*former, *(it for own in links for it in own)])
-        for watched, (scan, job), own in zip(jobs, scans, links, strict=True):
-            entries = related.to(job, [*own, *former])
-            unread = [
-                it
-                for entry in entries
-                if entry.is_open
-                for it in history.files(entry)
-                if it.location not in read
-            ]
+        former = [[path for file in it.files for path in file.former] for it in jobs]
+        stored = History(self._writer.catalog(), self._engine, [job for _, job in scans], former)
+        kept, batch, others = Kept(), Batch(self._engine, stored), list[Input]()
+        for watched, (scan, job) in zip(jobs, scans, strict=True):
+            unread = [it for it in stored.mates(job) if it.location not in read]
             if unread and not watched.memory.is_closed:
                 kept.missing += unread
                 continue
-            plan = history.plan(job, entries, read, _knowledge(watched))
-            diagnosis = diagnose(scan, plan.job if plan.job.sources else job, plan.first_attempt)
-            rows = batch.rows(plan, diagnosis)
+            plan = stored.plan(job, _knowledge(scan))
+            if not batch.can_take(plan):
+                continue
+            rows = batch.rows(scan, plan if plan.job.sources else replace(plan, job=job, continued=None))
             kept.lost_gpu_seconds[watched] = [(it.lost_gpu_hours or 0) * 3600 for it in rows]
-            is_news = plan.job.sources and not plan.would_lose(diagnosis.report)
-            if is_news and not _is_overtaken(plan, [it for it in entries if it.is_open]):
-                batch.add(plan, diagnosis, rows)
-        if (stored_entries := batch.commit(self._writer, catalog)) is None:
+            if _is_overtaken(plan, stored.near(job)):
+                continue
+            if not plan.has_news:
+                # Only a move is noted. Whatever else has changed is for the next ingest to see.
+                if any(it.is_moved for it in plan.replaced):
+                    batch.note(plan)
+                continue
+            is_on_disk = not watched.memory.is_closed and not any(it.is_sealed for it in watched.files)
+            if is_on_disk and history.can_repeat(plan.choices) != history.choices_of(self._engine):
+                # It was stored with options of its own, which the batch engine can take up again.
+                others += [it.input.refreshed() for it in watched.files]
+            else:
+                batch.add(scan, plan, rows, collectives=False)
+        if batch.commit(self._writer) is None:
             return Kept()
+        if others:
+            self.backfill(others)
+        self._surveyed_at = None
+        kept.keys = batch.keys
+        return kept
+
+    def publish(self, jobs: Sequence[Watched], stored: set[str]) -> None:
         if self._report_dir and any(
             it.report and (it.has_failed or it.report.earlier_attempts) for it in jobs
         ):
-            keys = [entry.job_key for entry in stored_entries]
-            pages.publish(self._report_dir, Store(self.root), keys, [it.key for it in jobs])
-        self._surveyed_at = None
-        return kept
+            pages.publish(self._report_dir, Store(self.root), stored, [it.key for it in jobs])
 
     def close(self) -> None:
         self._worker.shutdown(wait=False, cancel_futures=True)
 
 
-def _knowledge(watched: Watched) -> history.Knowledge:
+def _knowledge(scan: Snapshot) -> Knowledge:
     """A stored reading is of a followed file's text if it was made while the file had that text."""
-    born = {path: file.born_ns for file in watched.files for path in [*file.former, file.location]}
-    return lambda log: log.path in born and log.modified_ns >= born[log.path]
+    holders = defaultdict(list)
+    for file, source in zip(scan.files, scan.sources, strict=True):
+        for path in (*file.former, file.location):
+            holders[path].append((file.born_ns, source))
+
+    def sources_of(log: Log) -> list[Source]:
+        born = sorted(
+            (it for it in holders.get(log.path, ()) if it[0] <= log.modified_ns), key=lambda it: -it[0]
+        )
+        return [it for _, it in born if log.opening in (None, it.fingerprint.opening) and not log.is_gone]
+
+    return sources_of
 
 
-def _is_overtaken(plan: history.Plan, entries: Sequence[Entry]) -> bool:
-    """Whether an ingest has already stored these very bytes, perhaps with their collectives, or later ones."""
-    own = history.logs(plan.job.sources)
-    modified = {log.path: log.modified_ns for log in own}
-
-    def is_later(log: Log) -> bool:
-        return log.modified_ns > modified.get(log.path, log.modified_ns)
-
-    return any(set(entry.logs) == set(own) or any(map(is_later, entry.logs)) for entry in entries)
+def _is_overtaken(plan: Plan, entries: Sequence[Entry]) -> bool:
+    """Whether an ingest has already stored later bytes."""
+    modified = {it.input.location: it.input.state[1] for it in plan.job.sources if it.input.state}
+    logs = (log for entry in entries if entry.is_open for log in entry.logs)
+    return any(log.modified_ns > modified.get(log.path, log.modified_ns) for log in logs)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 
+import msgspec
+
 from ddptrace import search
 from ddptrace._core import Error
 from ddptrace.collector import counting
@@ -16,7 +18,6 @@ from ddptrace.collector.checkpoint import Checkpoint
 from ddptrace.collector.files import Changes, Files, is_archive
 from ddptrace.collector.followed import Followed, Ledger
 from ddptrace.collector.keeper import Keeper
-from ddptrace.collector.pace import Pace
 from ddptrace.collector.roll import Roll
 from ddptrace.collector.settings import Settings
 from ddptrace.collector.watched import Memory, Watched
@@ -24,6 +25,7 @@ from ddptrace.engine import Engine
 from ddptrace.inputs import Input
 from ddptrace.messages import Messages
 from ddptrace.metrics.status import Counters, Health, JobStatus, Status
+from ddptrace.store import layout
 from ddptrace.store.writer import BusyError
 
 # A search of a very large folder, or a storm of diagnoses, may take no more than this share of the time.
@@ -52,6 +54,8 @@ class Collector:
         """Ledgers that have been put to rest since the last save."""
         self._is_first_start = True
         self._resume()
+        for note in self._keeper.notes:
+            tell("note", note)
         for signature in engine.catalogue.signatures:
             if "NCCL WARN" in signature.example:
                 self._counters.add("nccl_warnings", signature.id, 0)
@@ -103,13 +107,14 @@ class Collector:
 
     def _search(self, now: float) -> None:
         began, messages = time.monotonic(), Messages()
-        own = tuple(os.fsencode(f"{it.resolve()}/") for it in (self._keeper.root, self._state))
+        root = self._keeper.root
+        own = (*layout.own_paths(root), *self._checkpoint.own_paths())
         found = search.find(
             self._settings.paths, messages, siblings=self._engine.options.siblings, may_be_empty=True
         )
-        self._found = [it for it in found if not it.location.startswith(own)]
+        self._found = search.beside_store(found, root, own, told := Messages())
         self._found_at, self._search_errors = now, messages.errors
-        for message in messages.warnings:
+        for message in [*messages.warnings, *told.warnings]:
             self._tell_once("warning", message)
         self._next_search = now + (time.monotonic() - began) / _SEARCH_SHARE - self._settings.poll
         # A mount that has gone away looks like an empty folder, and its files must not count anew on return.
@@ -160,7 +165,12 @@ class Collector:
         self._unsaved.update(changes.grown)
         moved: dict[Watched, list[Followed]] = {}
         for file in dict.fromkeys(changes.grown):
-            has_moved = counting.count_lines(file, self._counters)
+            if file.is_own_output:
+                continue
+            # A copy's lines are noted in its ledger, but were counted with the original's.
+            has_moved = counting.count_lines(
+                file, Counters() if file in self._roll.copies else self._counters
+            )
             if watched := self._roll.owner(file):
                 moved.setdefault(watched, []).extend([file] * has_moved)
                 changed_at = min(file.ledger.state[1] / 1e9, now) if self._is_first_look(file) else now
@@ -277,6 +287,7 @@ class Collector:
         for found in kept.missing:
             if found.location not in self._files.followed:
                 self._files.follow(found, is_history=True)
+        self._keeper.publish(due, kept.keys)
 
     def _status(self, now: float, seconds: float) -> Status:
         files = self._files
@@ -339,7 +350,13 @@ class Collector:
         facts = {
             "counters": self._counters.values,
             "jobs": [
-                [it.key, it.id, [file.ledger.id for file in it.files], asdict(it.memory)] for it in jobs
+                {
+                    "key": it.key,
+                    "id": it.id,
+                    "files": [file.ledger.id for file in it.files],
+                    "memory": asdict(it.memory),
+                }
+                for it in jobs
             ],
             "followed": [file.ledger.id for file in self._files.followed.values()],
             "deleted": [file.ledger.id for file in self._files.deleted],
@@ -359,7 +376,7 @@ class Collector:
             return
         self._is_first_start, self._counters = False, Counters(facts["counters"])
         followed, deleted = set(facts["followed"]), set(facts["deleted"])
-        in_jobs = {name for _, _, names, _ in facts["jobs"] for name in names}
+        in_jobs = {name for job in facts["jobs"] for name in job["files"]}
         for location, ledger, file in self._checkpoint.files():
             if file:
                 scanned[ledger.id] = file
@@ -368,6 +385,6 @@ class Collector:
             elif ledger.id in followed or ledger.id not in in_jobs | deleted:
                 ledger.state = (-1, 0) if ledger.id in followed else ledger.state
                 files.dormant[location] = ledger
-        for key, job_id, names, raw in facts["jobs"]:
-            if own := [scanned[name] for name in names if name in scanned]:
-                self._roll.add(Watched(key, job_id, own, Memory(**raw | {"pace": Pace(**raw["pace"])})))
+        for job in facts["jobs"]:
+            if own := [scanned[name] for name in job["files"] if name in scanned]:
+                self._roll.add(Watched(job["key"], job["id"], own, msgspec.convert(job["memory"], Memory)))

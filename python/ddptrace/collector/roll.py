@@ -29,6 +29,8 @@ class Roll:
         self.jobs: dict[str, Watched] = {}
         self.closed: list[Watched] = []
         """Attempts whose logs are overwritten, until they are stored."""
+        self.copies: set[Followed] = set()
+        """Files that only repeat others of their jobs."""
         self._owners: dict[Followed, Watched] = {}
         self._sketches: dict[Followed, _Sketch] = {}
 
@@ -40,8 +42,7 @@ class Roll:
 
     def is_telling(self, file: Followed) -> bool:
         """A folder's settings and status files are rewritten all the time."""
-        sketch = self._sketch(file)
-        return bool(sketch.source.processes or sketch.source.events)
+        return self._sketch(file).source.is_telling
 
     def add(self, watched: Watched) -> None:
         if watched.memory.is_closed:
@@ -59,7 +60,7 @@ class Roll:
 
     def regroup(self, files: list[Followed], grown: Iterable[Followed]) -> list[Job]:
         """Returns the jobs whose files have changed. Grouping is done again only if what it rests on has."""
-        files = [file for file in files if file.kind != "binary" and (file.offset or not file.behind)]
+        files = [file for file in files if file.is_log and (file.offset or not file.behind)]
         is_stale = self._sketches.keys() != set(files)
         for file in {*grown, *(it for it in files if it not in self._sketches or it.former)}.intersection(
             files
@@ -72,9 +73,10 @@ class Roll:
         self._sketches = {file: self._sketches[file] for file in in_order(files)[0]}
         by_source = {sketch.source: file for file, sketch in self._sketches.items()}
         jobs, owners, changed = self.jobs, self._owners, []
-        self.jobs, self._owners = {}, {}
-        for job in self._engine.jobs(list(by_source), is_part=True):
-            own = [by_source[source] for source in job.sources]
+        self.jobs, self._owners, self.copies = {}, {}, set()
+        for job in self._engine.group(list(by_source), is_part=True):
+            own = [by_source[source] for source in (*job.sources, *job.copies)]
+            self.copies |= {by_source[source] for source in job.copies}
             watched = jobs.get(job.key)
             if watched is None or set(watched.files) != set(own):
                 former = next((owners[file] for file in own if file in owners), None)

@@ -11,7 +11,6 @@ from ddptrace.diagnosis import absent_rank, exits
 from ddptrace.diagnosis.case import Case
 from ddptrace.diagnosis.trial import Trial
 from ddptrace.jobs.claims import Rank
-from ddptrace.masking import mask
 from ddptrace.scan import Event
 
 _OF_HOSTS = ("shm_exhaustion", "gpu_fault", "network_fault", "init_failure", "host_oom")
@@ -51,7 +50,7 @@ def charge(trial: Trial, events: list[Event], blames: Blames = "writer") -> Char
 
 def raised_at(exception: Event | None) -> list[str]:
     frame = exception and exception.fields.get("frame")
-    return [mask(f"It was raised in, or below, {frame}.")] if frame else []
+    return [f"It was raised in, or below, {frame}."] if frame else []
 
 
 def without_echoes(trial: Trial, events: list[Event]) -> list[Event]:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from ddptrace import phrases
 from ddptrace.alignment import Call, Divergence, Group
 from ddptrace.diagnosis.case import Case
-from ddptrace.masking import mask
 from ddptrace.model import Comparison, Evidence
 
 MOST_GROUPS = 3
@@ -74,8 +73,6 @@ def quote(case: Case, calls: Sequence[Call], names: Sequence[str]) -> tuple[Evid
         ]
         gist = re.sub(r"( op 0)?( root 0)? comm .*", "", call.text).replace(" count", " ... count")
         evidence.append(
-            Evidence(
-                case.scan.label(call.place[0]), call.place[1], mask((pieces or [call.text])[0]), who, gist
-            )
+            Evidence(case.scan.label(call.place[0]), call.place[1], (pieces or [call.text])[0], who, gist)
         )
     return tuple(evidence)

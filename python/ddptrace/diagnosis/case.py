@@ -13,7 +13,6 @@ from ddptrace.causes import CAUSES
 from ddptrace.jobs.attempts import Attempt
 from ddptrace.jobs.claims import Rank
 from ddptrace.jobs.roster import Roster
-from ddptrace.masking import mask
 from ddptrace.model import Cause, Confidence, Culprit, Evidence, Verdict
 from ddptrace.scan import Event, Scan
 
@@ -57,7 +56,7 @@ class Case:
 
     def cite(self, event: Event, who: str | None = None) -> Evidence:
         rank = self.who(event)
-        text = mask(event.text)
+        text = event.text
         # The gist leaves out the prefixes, which say no more than `who` does.
         prefixes = _PREFIXES.match(text)
         gist = (

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from ddptrace import phrases
 from ddptrace.diagnosis.case import Case, doubting, verdict
 from ddptrace.jobs.claims import Rank
-from ddptrace.masking import mask
 from ddptrace.model import Finding, Verdict
 from ddptrace.scan import Event
 
@@ -45,8 +44,6 @@ def _differences(case: Case) -> Iterator[tuple[str, Finding]]:
     for event in case.find("nccl-version", "nccl-network", "nccl-setting"):
         (kind, name), *_ = event.fields.items()
         topic, value = (name, event.fields["value"]) if kind == "name" else (kind, name)
-        # A value is known for a secret only beside its name.
-        value = mask(f"{topic}={value}").removeprefix(f"{topic}=")
         if event.origin.host and not MAY_DIFFER.search(topic):
             topics["setting" if kind == "name" else kind, topic][event.origin.host].setdefault(value, event)
     connected = (
@@ -70,9 +67,7 @@ def _differences(case: Case) -> Iterator[tuple[str, Finding]]:
                 {"version": "NCCL version", "network": "the network"}.get(topic, topic),
             )
             sides = [phrases.listed(sorted(camp), 3) for camp in (odd, most)]
-            summary = mask(
-                phrases.capitalised(f"{label} is {value} on {sides[0]}, but {usual} on {sides[1]}.")
-            )
+            summary = phrases.capitalised(f"{label} is {value} on {sides[0]}, but {usual} on {sides[1]}.")
             evidence = tuple(
                 case.cite(next(iter(hosts[camp[0]].values()))) for camp in (odd, most) if camp[0] in hosts
             )

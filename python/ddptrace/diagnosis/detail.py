@@ -13,7 +13,6 @@ from ddptrace.diagnosis.timeline import event_time
 from ddptrace.diagnosis.trial import Trial
 from ddptrace.diagnosis.waits import nccl_name
 from ddptrace.jobs.claims import Rank
-from ddptrace.masking import mask
 from ddptrace.model import Verdict
 from ddptrace.page_data import Band, Detail, Excerpt, HostGroup, Moment, Role, Waiting
 from ddptrace.scan import Event
@@ -101,9 +100,8 @@ def _bands(trial: Trial, verdict: Verdict, waits: list[tuple[list[Rank], Waiting
         if own:
             spans = tuple(phrases.spans(it.rank for it in own if it.rank is not None)[:_MOST_SPANS])
             where = phrases.listed(sorted({it.host for it in own if it.host}), 2)
-            yield Band(
-                role, case.roster.name(own), where, len(own), spans, wait and wait.op, wait and wait.seq
-            )
+            op, seq = (wait.op, wait.seq) if wait else (None, None)
+            yield Band(role, case.roster.name(own), where, len(own), spans, op, seq)
 
     known = {it.culprit(): it for it in case.roster.ranks}
     named = [
@@ -170,12 +168,7 @@ def _excerpts(trial: Trial, verdict: Verdict) -> Iterator[Excerpt]:
     texts = dict(zip(places, case.scan.excerpts(places, at_hand=True), strict=True))
     for (file, line), numbers in spans.items():
         found = ((number, texts[sources[file], number]) for number in numbers)
-        # Masked before it is cut, since half a secret would not be known for one.
-        lines = [
-            (number, mask(it.rpartition("\r")[2][: 10 * _LONGEST_LINE])[:_LONGEST_LINE])
-            for number, it in found
-            if it is not None
-        ]
+        lines = [(number, it.rpartition("\r")[2][:_LONGEST_LINE]) for number, it in found if it is not None]
         yield Excerpt(file, line, tuple(lines))
 
 
@@ -195,7 +188,5 @@ def _hosts(trial: Trial) -> Iterator[HostGroup]:
             host
         )
     for values, hosts in sorted(alike.items(), key=lambda it: (-len(it[1]), it[0]))[:_MOST_ROWS]:
-        masked = tuple(
-            (name, mask(f"{name}={value}").removeprefix(f"{name}=")[:80]) for name, value in values[:64]
-        )
-        yield HostGroup(phrases.host_list(hosts)[:_LONGEST_LINE], len(hosts), masked)
+        shown = tuple((name, value[:80]) for name, value in values[:64])
+        yield HostGroup(phrases.host_list(hosts)[:_LONGEST_LINE], len(hosts), shown)

@@ -9,7 +9,6 @@ from ddptrace.causes import LOG_CRASHES
 from ddptrace.diagnosis import blame
 from ddptrace.diagnosis.case import doubting, verdict
 from ddptrace.diagnosis.trial import Trial
-from ddptrace.masking import mask
 from ddptrace.model import Confidence, Verdict
 from ddptrace.scan import Event
 
@@ -53,7 +52,7 @@ def _verdict(trial: Trial, events: list[Event], confidence: Confidence) -> Verdi
         alike[event.fields.get("type"), event.fields.get("innermost")].append(event)
     first, *others = alike.values()
     exception, charge = first[0], blame.charge(trial, first)
-    message = mask(exception.fields.get("message", "An exception"))
+    message = exception.fields.get("message", "An exception")
     message = message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}..."
     name, _, detail = message.partition(": ")
     summary = f"{name.rstrip(':')} was raised{charge.where}{f': {detail}' if detail else '.'}"
@@ -62,7 +61,7 @@ def _verdict(trial: Trial, events: list[Event], confidence: Confidence) -> Verdi
         *blame.raised_at(exception),
     ]
     if "first" in exception.fields:
-        explanation.append(f"It followed from {mask(exception.fields['first'])[:_LONGEST_MESSAGE]}")
+        explanation.append(f"It followed from {exception.fields['first'][:_LONGEST_MESSAGE]}")
     rivals = [
         group[0]
         for group in others

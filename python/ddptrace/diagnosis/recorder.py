@@ -11,7 +11,6 @@ from ddptrace import dumps, phrases
 from ddptrace.diagnosis.case import Case
 from ddptrace.diagnosis.waits import DEFAULT_GROUP, nccl_name
 from ddptrace.dumps import Dump, Point
-from ddptrace.masking import mask
 from ddptrace.model import Evidence, Finding
 
 # Dumps are written to fixed paths, so one can be left over from an earlier run.
@@ -158,10 +157,10 @@ class Recorder:
     def group_name(self, rank: int, group: str) -> str:
         description = self.dumps[rank].groups[group].description
         named = f" ({description})" * (description not in ("", "undefined"))
-        return "the default group" if group == DEFAULT_GROUP else mask(f"group {group}{named}")
+        return "the default group" if group == DEFAULT_GROUP else f"group {group}{named}"
 
     def stack(self, rank: int, point: Point) -> list[str]:
-        return [mask(frame) for frame in self.dumps[rank].stacks[point.stack]]
+        return list(self.dumps[rank].stacks[point.stack])
 
     def cite(self, rank: int, text: str, who: str | None = None) -> Evidence:
         return Evidence(self._files[rank], None, text, who or f"rank {rank}")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from datetime import date
-from itertools import groupby, starmap
+from itertools import groupby
 from pathlib import Path
 
 import polars as pl
@@ -16,11 +16,12 @@ from ddptrace._core import Error
 from ddptrace.causes import CAUSES
 from ddptrace.fleet import accounting, calls, costs, suspects
 from ddptrace.fleet import host_map as nodes
+from ddptrace.fleet.sacct import read as read_sacct
 from ddptrace.inputs import PathLike
 from ddptrace.jobs.claims import short_host
 from ddptrace.model import Report
 from ddptrace.report import json
-from ddptrace.store import layout, remote, segments
+from ddptrace.store import format_1, layout, remote, segments
 from ddptrace.store.catalog import Catalog
 
 Time = str | date | None
@@ -44,7 +45,7 @@ class Store:
         if isinstance(self.path, Path):
             layout.check_format(self.path)
         self._zone = timestamps.zone(timezone)
-        self._runs = {} if sacct is None else accounting.read(sacct, self._zone)
+        self._accounting = None if sacct is None else read_sacct(sacct, self._zone)
         self._nodes = {} if host_map is None else nodes.read(host_map)
 
     @property
@@ -66,7 +67,7 @@ class Store:
             table = table.filter(pl.col("job_key").is_in(list(job_keys)))
         if self._nodes:
             table = nodes.apply(table, self._nodes)
-        return accounting.join(table, self._runs) if self._runs and name == "jobs" else table
+        return accounting.join(table, self._accounting) if self._accounting and name == "jobs" else table
 
     @property
     def jobs(self) -> pl.LazyFrame:
@@ -159,8 +160,12 @@ class Store:
             it if it in known else self.job_key(it) for it in ([jobs] if isinstance(jobs, str) else jobs)
         ]
         rows = self._table("jobs", job_keys).sort("job_key", "attempt").select("report", "detail").collect()
+        parsed = (
+            json.parse(report, detail and format_1.named_detail(detail))
+            for report, detail in rows.iter_rows()
+        )
         found = {}
-        for key, group in groupby(starmap(json.parse, rows.iter_rows()), key=lambda it: it.job_key):
+        for key, group in groupby(parsed, key=lambda it: it.job_key):
             attempts = tuple(nodes.apply_to_report(it, self._nodes) if self._nodes else it for it in group)
             found[key] = replace(
                 attempts[-1],

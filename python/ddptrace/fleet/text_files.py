@@ -10,7 +10,6 @@ from ddptrace._core import Error
 
 
 def read_lines(path: str | os.PathLike[str]) -> list[str]:
-    """From the first line that is not blank."""
     try:
         data = Path(path).read_bytes()
     except OSError as error:
@@ -18,5 +17,5 @@ def read_lines(path: str | os.PathLike[str]) -> list[str]:
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     text = data.decode(encoding, errors="replace")
     if "\0" in text:
-        raise Error(f"{path}: not a text file")
-    return text.strip().splitlines()
+        raise Error(f"{path}: not a text file, since it holds NUL bytes; save it as CSV or plain text")
+    return text.splitlines()

@@ -7,12 +7,11 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
-from ddptrace.inputs import STDIN
-from ddptrace.jobs import attachments, names
+from ddptrace.jobs import attachments, copies, ids, names
 from ddptrace.jobs.names import Name
 from ddptrace.jobs.sets import Sets
 from ddptrace.scan import Event, Source
@@ -34,6 +33,13 @@ class Job:
     key: str
     sources: list[Source]
     names: dict[Source, Name]
+    copies: Sequence[Source] = ()
+    """Files that only repeat its own, and are left out."""
+
+    @property
+    def subject(self) -> str:
+        """What the names say besides a guessed id, which another job's may hold too."""
+        return min((it.kin[1] for it in self.names.values() if it.kin), default="")
 
 
 def group(
@@ -49,33 +55,59 @@ def group(
     Files that do not look like logs are jobs only if there is nothing else. With `is_part`, there is.
     """
     parsed = {source: names.parse(source, job_from) for source in sources}
-    if name is not None:
-        return [_job(list(sources), parsed, name, cluster)] if sources else []
-    sets = Sets({source: (it.job_id,) for source, it in parsed.items()})
-    sets.join_by((source, it.job_id) for source, it in parsed.items() if it.is_id_given)
+    repeated = copies.find(parsed)
+    originals = repeated.originals
+    parsed = ids.settle({source: it for source, it in parsed.items() if source not in originals})
+    if name is None:
+        groups = _groups(parsed, repeated.merged, is_part=is_part)
+        jobs = [_job(it, parsed, _job_id(it, parsed), cluster) for it in groups]
+    else:
+        jobs = [_job(list(parsed), parsed, name, cluster)] if parsed else []
+    repeats = defaultdict(list)
+    for copy, original in originals.items():
+        repeats[original].append(copy)
+    return [replace(job, copies=[it for own in job.sources for it in repeats.get(own, ())]) for job in jobs]
+
+
+def _job_id(sources: Sequence[Source], parsed: dict[Source, Name]) -> str | None:
+    own = [parsed[it] for it in sources if not attachments.is_attachment(it)] or [
+        parsed[it] for it in sources
+    ]
+    if job_id := next((it.job_id for it in own if it.job_id and not it.has_small_id), None):
+        return job_id
+    return own[0].job_id if len({it.job_id for it in own}) == 1 else None
+
+
+def _groups(
+    parsed: dict[Source, Name], merged: Sequence[Sequence[Source]], *, is_part: bool
+) -> list[list[Source]]:
+    sources = list(parsed)
+    sets = Sets({source: (None if it.has_small_id else it.job_id,) for source, it in parsed.items()})
+    sets.join_by((source, it.job_id) for source, it in parsed.items() if it.basis == "given")
+    sets.join_by((source, own[0]) for own in merged for source in own)
     sets.join_by((source, key) for source, it in parsed.items() for key in _name_keys(it))
     sets.join_by(
         (source, ("ras", it.folder))
         for source, it in parsed.items()
         if not source.dump and attachments.is_attachment(source)
     )
-    for links in (_other_streams(parsed), _communicators(sources), _processes(sources), _timeouts(parsed)):
+    for links in (_other_streams(parsed), _communicators(parsed), _processes(sources), _timeouts(parsed)):
         sets.join_by(links)
     sets.join_by(_namesakes(parsed, sets))
     groups = sets.groups()
     # A folder holds scripts and settings too.
     logs = [members for members in groups if any(_is_log(source, parsed[source]) for source in members)]
-    chosen = attachments.attach(logs if logs or is_part else groups, parsed, is_part=is_part)
-    ids = (next(filter(None, (sets.values(source)[0] for source in members)), None) for members in chosen)
-    return [_job(members, parsed, job_id, cluster) for members, job_id in zip(chosen, ids, strict=True)]
+    return attachments.attach(logs if logs or is_part else groups, parsed, is_part=is_part)
 
 
 def clues(source: Source, name: Name) -> Iterator[Hashable]:
     """What `group` could join another file to this one by."""
-    yield from _name_keys(name)
+    yield from _name_keys(replace(name, kin=None))
     if name.job_id:
-        yield name.job_id if name.is_id_given else (name.folder.parent, name.job_id, name.family)
-    else:
+        yield "id", name.folder, name.job_id, name.family
+    if number := name.kin[0] if name.kin else name.job_id:
+        yield number if name.basis == "given" else (name.folder.parent, number, name.family)
+    if not name.job_id or name.has_small_id:
         yield from filter(None, [_pattern(source, name)])
     yield from (seat.comm_id for it in source.processes for seat in it.seats if seat.comm_id)
     yield from ((name.folder, event.fields["seq"]) for event in _telling_timeouts(source))
@@ -110,30 +142,33 @@ def _is_log(source: Source, name: Name) -> bool:
 
 def _name_keys(name: Name) -> Iterator[Hashable]:
     yield "stem", name.folder, name.stem
-    if name.job_id:
-        yield "id", name.folder, name.job_id, name.family
+    if name.kin:
+        yield "kin", name.folder, name.kin
     if name.attempt is not None and (run_id := name.stem.rpartition("_")[0]) not in ("", "none"):
         yield "run", name.folder.parent, run_id
 
 
 def _other_streams(parsed: dict[Source, Name]) -> Iterator[Link]:
     """One id in neighbouring folders, such as out/ and err/. A name that repeats there is another job's."""
-    named = [(source, it) for source, it in parsed.items() if it.job_id]
-    copies = Counter((it.folder.parent, it.file) for _, it in named)
-    doubled = {(it.folder.parent, it.job_id) for _, it in named if copies[it.folder.parent, it.file] > 1}
+    named = [(source, it) for source, it in parsed.items() if it.job_id and it.kin]
+    counts = Counter((it.folder.parent, it.file) for _, it in named)
+    doubled = {(it.folder.parent, it.job_id) for _, it in named if counts[it.folder.parent, it.file] > 1}
+    folders = Counter(key for key, _ in {((it.folder.parent, it.kin), it.folder) for _, it in named})
     for source, it in named:
-        if (it.folder.parent, it.job_id) not in doubled:
-            yield source, (it.folder.parent, it.job_id, it.family)
+        if folders[it.folder.parent, it.kin] > 1 and (it.folder.parent, it.job_id) not in doubled:
+            yield source, (it.folder.parent, ids.folder_subject(source, it), it.kin)
 
 
-def _communicators(sources: Sequence[Source]) -> Iterator[Link]:
-    # Under NCCL_COMM_ID every job has the same id. It shows as one rank held by two processes.
-    holders = defaultdict(set)
-    for process in (process for source in sources for process in source.processes):
-        for seat in process.seats:
-            holders[seat.comm_id, seat.rank].add((process.host, process.pid))
-    reused = {comm_id for (comm_id, _), processes in holders.items() if len(processes) > 1}
-    for source in sources:
+def _communicators(parsed: dict[Source, Name]) -> Iterator[Link]:
+    # Under NCCL_COMM_ID every job has the same id. It shows as one rank held by two processes, or under two ids.
+    holders, numbers = defaultdict(set), defaultdict(set)
+    for source, name in parsed.items():
+        for process in source.processes:
+            for seat in process.seats:
+                holders[seat.comm_id, seat.rank].add((process.host, process.pid))
+                numbers[seat.comm_id, seat.rank].update([name.job_id] if name.job_id else [])
+    reused = {comm_id for kind in (holders, numbers) for (comm_id, _), own in kind.items() if len(own) > 1}
+    for source in parsed:
         for comm_id in {comm_id for process in source.processes for comm_id in process.comm_ids} - reused:
             yield source, comm_id
 
@@ -231,11 +266,9 @@ def _job(sources: list[Source], parsed: dict[Source, Name], job_id: str | None, 
     bearers = [name for name in logs if job_id and name.job_id == job_id]
     folder = Path(os.path.commonpath({name.folder for name in bearers or logs}))
     where = str(folder / min(name.family for name in bearers)) if bearers else str(folder)
-    if all(source.input.path == STDIN for source in sources):
-        # A pipe has no place, so its first lines tell one job from the next.
-        (source,) = sources
-        first = [(it.host, it.pid, it.comm_ids[:1]) for it in source.processes[:1]]
-        where, job_id = repr((first, [it.text for it in source.events[:3]])), job_id or "stdin"
+    if len(sources) == 1 and sources[0].piped and not sources[0].input.archive:
+        # A pipe has no place, so all of its text tells one job from the next.
+        where, job_id = f"pipe {sources[0].piped.digest}", job_id or "stdin"
     if job_id is None:
         stems = {name.stem for name in logs}
         job_id = min(stems) if len(stems) == 1 else folder.name or min(stems)

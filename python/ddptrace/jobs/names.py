@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from ddptrace import dumps, rotation
 from ddptrace.scan import Source
@@ -16,14 +17,24 @@ _SURE_IDS = [
     re.compile(r"^slurm[-_.](?P<id>\d+(_\d+)?)(?![\dA-Za-z])"),
     re.compile(r"\.[oe](?P<id>\d{3,})$"),  # PBS and its kin
 ]
-_NUMBER = re.compile(r"(?:^|(?P<word>[^\W\d_]*)[-_.])(?P<id>[1-9]\d{2,}(?P<index>_\d+)?)(?=[-_.])")
-_NOT_A_JOB = re.compile(r"rank|worker|node|host|gpu|task|proc|pid|epoch|step|seed|nid|bs|len", re.IGNORECASE)
+_NUMBER = re.compile(r"(?:^|(?P<word>[^\W_]*)[-_.])(?P<id>(?P<number>[1-9]\d*)(_\d+)?)(?=[-_.])")
+_NOT_A_JOB = re.compile(
+    r"(?i)rank|worker|node|host|gpus?|task|proc|pid|nid|epoch|step|iter|seed|bs|batch|len|seq|ctx|ckpt|checkpoint|lr"
+)
 _PART = re.compile(r"\d{5}[-_.]\d{1,4}\.log$")
 _ENDING = re.compile(r"([-_.]((node|rank|task|host|worker)[-_]?\d+|\d{1,2})?)?\.(out|err)$")
-_DATE = re.compile(r"20\d\d(0[1-9]|1[0-2])[0-3]\d|20[23]\d$")
+_DATE = re.compile(
+    r"(?<!\d)20[23]\d(?:[-_.]?(?:0[1-9]|1[0-2])[-_.]?[0-3]\d(?:[-_.T]?[0-2]\d[-_.:]?[0-5]\d(?:[-_.:]?[0-5]\d)?)?)(?!\d)"
+)
+# A year, a short date, or the seconds since 1970.
+_MAYBE_TIME = re.compile(r"20[23]\d|[23]\d(0[1-9]|1[0-2])[0-3]\d|1[5-9]\d{8}")
 _TORCHRUN = re.compile(r"(?P<run>.*)/attempt_(?P<attempt>\d{1,6})/(?P<local_rank>\d{1,6})")
 # Numbers this small are also sizes and learning rates, so they count only at the end of a name.
 _LONG_ID = 5
+_SHORTEST_TELLING = 3
+
+Basis = Literal["given", "reported", "sure", "guessed"]
+"""What says that a number is the id: the user's pattern, Slurm's own message, the form of the name, or nothing."""
 
 
 @dataclass(frozen=True)
@@ -35,11 +46,17 @@ class Name:
     stem: str
     """The same for a job's stdout and stderr."""
     job_id: str | None
-    is_id_given: bool
-    """Whether the user's pattern gave the id."""
+    basis: Basis | None
     attempt: int | None = None
     local_rank: int | None = None
     task: int | None = None
+    kin: tuple[str, str] | None = None
+    """Its number and what else it is about. Files of one folder that have the same are one job."""
+
+    @property
+    def has_small_id(self) -> bool:
+        """Such a number may as well count the ranks or hosts of one job."""
+        return self.basis == "guessed" and len((self.job_id or "").partition("_")[0]) < _SHORTEST_TELLING
 
     @property
     def title(self) -> str | None:
@@ -66,17 +83,19 @@ def parse(source: Source, job_from: re.Pattern[str] | None = None) -> Name:
     if source.dump and (numbered := dumps.parse_name(file)):
         # All of a job's dumps are one thing, and the number is no job's id.
         file = numbered[0].rstrip("-_.")
+    job_id: str | None
+    basis: Basis | None
     if match := job_from and job_from.search(source.input.label):
-        job_id = next(filter(None, match.groups()), match[0])
+        job_id, basis = next(filter(None, match.groups()), match[0]), "given"
     else:
-        job_id = _job_id(file, source)
+        job_id, basis = _job_id(file, source)
     if run := _TORCHRUN.fullmatch(str(folder)):
         return Name(
             Path(run["run"]),
             file,
             Path(run["run"]).name,
             job_id,
-            bool(match),
+            basis,
             int(run["attempt"]),
             int(run["local_rank"]),
         )
@@ -86,34 +105,49 @@ def parse(source: Source, job_from: re.Pattern[str] | None = None) -> Name:
         file,
         _STREAM.sub("", file) or folder.name,
         job_id,
-        bool(match),
+        basis,
         task=int(task["task"]) if task else None,
     )
 
 
-def _job_id(file: str, source: Source) -> str | None:
-    if match := next(filter(None, (pattern.search(file) for pattern in _SURE_IDS)), None):
-        return match["id"]
-    # Slurm's own messages are surer than a number in a name. An array's tasks each have an id of their own.
+def is_likely_id(job_id: str) -> bool:
+    """Sizes and steps are round numbers, in tens or in twos."""
+    digits = job_id.partition("_")[0]
+    if len(digits) < _SHORTEST_TELLING or not digits.isdecimal() or _MAYBE_TIME.fullmatch(digits):
+        return False
+    return int(digits) % 1000 != 0 and int(digits).bit_count() > 1
+
+
+def _job_id(file: str, source: Source) -> tuple[str | None, Basis | None]:
+    # An array's tasks each have an id of their own.
     reported = {
         event.fields["job"] for event in source.events if "scope" in event.fields and "job" in event.fields
     }
+    if match := next(filter(None, (pattern.search(file) for pattern in _SURE_IDS)), None):
+        return match["id"], "reported" if match["id"] in reported else "sure"
+    guesses = []
     if file.endswith((".out", ".err")) or _PART.search(file):
         own = {str(process.pid) for process in source.processes}
         hosts = {process.host for process in source.processes}
-        bare = next((file.replace(host, "") for host in hosts if host and host in file), file)
-        for match in reversed(list(_NUMBER.finditer(bare))):
-            number, is_last = match["id"], bool(_ENDING.match(bare, match.end()))
-            is_other = number in own or _NOT_A_JOB.fullmatch(match["word"] or "") or _DATE.match(number)
-            if number in reported or (
-                not is_other and (is_last or len(number) >= _LONG_ID) and not _follows_date(bare, match)
-            ):
-                return number
-    return reported.pop() if len(reported) == 1 else None
+        bare = _DATE.sub(
+            "date", next((file.replace(host, "") for host in hosts if host and host in file), file)
+        )
+        for match in _NUMBER.finditer(bare):
+            if match["id"] in reported:
+                return match["id"], "reported"
+            if match["id"] not in own and _may_be_id(match):
+                guesses.append(match["id"])
+    # Slurm's own message is surer than a number that looks like no id.
+    best = max(reversed(guesses), key=lambda it: (is_likely_id(it), len(it.partition("_")[0])), default=None)
+    if len(reported) == 1 and not (best and (is_likely_id(best) or "_" in best)):
+        return reported.pop(), "reported"
+    return (best, "guessed") if best else (None, None)
 
 
-def _follows_date(file: str, match: re.Match[str]) -> bool:
-    """Then six digits are a time of day."""
-    return len(match["id"]) == len("hhmmss") and bool(
-        re.search(r"20\d\d-?\d\d-?\d\d[-_.]$", file[: match.start("id")])
-    )
+def _may_be_id(match: re.Match[str]) -> bool:
+    word, digits = match["word"] or "", len(match["number"])
+    if _NOT_A_JOB.fullmatch(word) or re.fullmatch(r"20[23]\d", match["id"]):
+        return False
+    is_last = bool(_ENDING.match(match.string, match.end()))
+    # After a number, one or two digits are a fraction or a task's.
+    return digits >= _LONG_ID or (is_last and (digits >= _SHORTEST_TELLING or not word.isdecimal()))

@@ -9,11 +9,11 @@ from pathlib import Path
 import polars as pl
 from prometheus_client.parser import text_string_to_metric_families
 
-from ddptrace import outputs
 from ddptrace.fleet.reader import Store
 from ddptrace.metrics.exposition import Exposition
 from ddptrace.metrics.series import PREFIX
 from ddptrace.metrics.status import Counters, Health, Host, JobStatus, Status
+from ddptrace.outputs import files
 from ddptrace.report import json
 
 _SUSPECTS_SINCE = "30d"
@@ -63,4 +63,6 @@ def write_textfile(
             )
         )
     health = Health(time.time(), seconds, 0, 0, unreadable, False, {})
-    outputs.write(path, exposition.render(Status(counters, jobs, hosts(store, cluster), health)))
+    files.write(
+        path, exposition.render(Status(counters, jobs, hosts(store, cluster), health)), "metrics file"
+    )

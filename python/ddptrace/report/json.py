@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
-from typing import Any
 
-from ddptrace.model import Collective, Comparison, Coverage, Culprit, Evidence, Finding, Report, Verdict
-from ddptrace.page_data import Band, Detail, Excerpt, HostGroup, Moment, Waiting
+from ddptrace._core import Error
+from ddptrace.model import Report
+from ddptrace.page_data import Detail
 
 SCHEMA_VERSION = 1
 
@@ -28,31 +29,12 @@ def _plain(value: object) -> object:
 
 
 def parse(text: str, detail: str | None = None) -> Report:
-    """The reverse of `compact`, for one attempt."""
-    raw = json.loads(text)
-    verdict, comparison = raw["verdict"], raw["verdict"]["comparison"]
-    verdict |= {
-        "culprits": [Culprit(**it) for it in verdict["culprits"]],
-        "collective": verdict["collective"] and Collective(**verdict["collective"]),
-        "comparison": comparison
-        and Comparison(**_frozen(comparison | {"rows": [tuple(row) for row in comparison["rows"]]})),
-    }
-    findings = [Finding(**_frozen(it)) for it in raw["findings"]]
-    parts = {
-        "coverage": Coverage(**raw["coverage"]),
-        "verdict": Verdict(**_frozen(verdict)),
-        "findings": findings,
-    }
-    return Report(**_frozen(raw | parts), detail=_detail(detail) if detail else None)
+    """The reverse of `compact`, for one attempt. A field that an older release did not write has its default."""
+    # Only a store's readers need it, and `diagnose` must start quickly.
+    import msgspec
 
-
-def _detail(text: str) -> Detail:
-    size, *parts = json.loads(text)
-    kinds = (Band, Waiting, Moment, Excerpt, HostGroup)
-    rows: list[Any] = [tuple(kind(*row) for row in part) for kind, part in zip(kinds, parts, strict=True)]
-    return Detail(size, *rows)
-
-
-def _frozen(raw: dict[str, Any]) -> dict[str, Any]:
-    raw |= {name: [Evidence(**it) for it in raw[name]] for name in ("evidence", "effects") if name in raw}
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in raw.items()}
+    try:
+        report = msgspec.json.decode(text, type=Report)
+        return replace(report, detail=msgspec.json.decode(detail, type=Detail)) if detail else report
+    except msgspec.DecodeError as error:
+        raise Error(f"a stored report is damaged, or a newer ddptrace wrote it ({error})") from None

@@ -12,6 +12,7 @@ from typing import Literal
 from ddptrace import _core
 from ddptrace.messages import Progress
 from ddptrace.model import Cause
+from ddptrace.outputs import files
 
 Shape = Literal["ddp", "fsdp", "3d"]
 Fault = Literal[
@@ -93,7 +94,10 @@ def simulate(
         "job_id": job_id,
         "seed": seed,
     }
-    return Truth(**_core.simulate(_core.Runner(progress=progress), Path(folder), options))
+    with files.written_together(Path(folder), "simulated file") as staging:
+        truth = _core.simulate(_core.Runner(progress=progress), staging, options)
+    truth["files"] = [str(Path(folder, Path(it).name)) for it in truth["files"]]
+    return Truth(**truth)
 
 
 def _release(version: str) -> int:

@@ -12,6 +12,7 @@ from pathlib import Path
 from ddptrace import phrases
 from ddptrace._core import Error
 from ddptrace.model import Cause
+from ddptrace.outputs import files
 from ddptrace.simulate.lines import GPUS_PER_HOST, TIMEOUT_SECONDS, Job
 
 _FAULTS_PER_HOST_HOUR = 1 / 1500
@@ -84,17 +85,14 @@ def plan(jobs: int, hosts: int = 200, bad_hosts: int = 3, days: int = 91, seed: 
 
 def write(folder: str | os.PathLike[str], fleet: Fleet) -> None:
     """Writes `logs/` and `sacct.txt`, with times in this machine's zone."""
-    logs = Path(folder, "logs")
-    try:
-        logs.mkdir(parents=True, exist_ok=True)
+    with files.written_together(Path(folder), "simulated file") as staging:
+        (logs := staging / "logs").mkdir()
         for run in fleet.runs:
             path = logs / f"{run.name}-{run.job.id}.out"
             path.write_text("\n".join(_log(run)) + "\n")
             os.utime(path, (run.ended_at.timestamp(),) * 2)
         header = "JobID|JobName|User|Start|End|AllocTRES|NodeList"
-        Path(folder, "sacct.txt").write_text("\n".join([header, *map(_accounting, fleet.runs), ""]))
-    except OSError as error:
-        raise Error(f"{error.filename}: {error.strerror}") from None
+        (staging / "sacct.txt").write_text("\n".join([header, *map(_accounting, fleet.runs), ""]))
 
 
 def _log(run: Run) -> Iterator[str]:

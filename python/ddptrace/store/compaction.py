@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
 
 import polars as pl
@@ -43,7 +43,7 @@ def compact(store: str | os.PathLike[str] | None, older_than: timedelta | None, 
             for names in list(_merges(frame, column)):
                 if len(names) > 1 or names[0] in thinned:
                     frame = segments.rewrite(writer.root, staging, frame, column, names)
-        writer.commit(old, frame, staging, 0 if purge else GRACE_SECONDS)
+        writer.commit(old, replace(old, frame=frame), staging, 0 if purge else GRACE_SECONDS)
     before, after = (sum(len(it.segments(table)) for table in TABLES) for it in (old, Catalog(frame)))
     return Compaction(before, after, sum(old.frame["call_rows"]) - sum(frame["call_rows"]))
 

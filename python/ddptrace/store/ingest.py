@@ -9,24 +9,27 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, field, replace
 
-from ddptrace import inputs, rotation
-from ddptrace.engine import Engine, diagnose
+from ddptrace import inputs, phrases, rotation
+from ddptrace.engine import Engine
 from ddptrace.inputs import Input
 from ddptrace.jobs.grouping import Job
 from ddptrace.messages import Messages
 from ddptrace.scan import Scan
-from ddptrace.store import history
+from ddptrace.store import history, links, matching
 from ddptrace.store.batch import Batch
-from ddptrace.store.catalog import Catalog, Entry
-from ddptrace.store.history import Related
+from ddptrace.store.catalog import Catalog
+from ddptrace.store.entries import Choices, Entry
+from ddptrace.store.history import History, Plan
 from ddptrace.store.writer import Writer
 
 _BATCH = 500
 # After so many rounds in which other writers got in first, the lock is held throughout.
 _OPEN_ROUNDS = 3
+
+_Handover = tuple[Choices, str | None]
+"""The options that some files were stored with, and their job's key if that was named."""
 
 
 @dataclass(frozen=True)
@@ -37,13 +40,23 @@ class Outcome:
     """The jobs that were written."""
 
 
+@dataclass
+class _Leftovers:
+    """What a batch could not store."""
+
+    jobs: list[Job] = field(default_factory=list)
+    """These must wait for its commit."""
+    again: list[Input] = field(default_factory=list)
+    mates: list[Input] = field(default_factory=list)
+    """Files to read again, and the stored ones to read with them."""
+
+
 class Ingest:
     def __init__(
         self, engine: Engine, writer: Writer, messages: Messages, *, force: bool, collectives: bool
     ) -> None:
         self._writer, self._messages = writer, messages
-        self._engine = engine
-        self._cluster = engine.options.cluster or ""
+        self._engine, self._choices = engine, history.choices_of(engine)
         self._force, self._collectives = force, collectives
         self._keys: dict[bytes, dict[bytes, str]] = defaultdict(dict)
         """The job of each file that was read, or of each of its members."""
@@ -54,23 +67,22 @@ class Ingest:
         self._read: set[bytes] = set()
         self._known: set[str] = set()
         """The stamps of the entries that are no newer than the current scan."""
+        self._handovers: dict[_Handover, dict[bytes, Input]] = defaultdict(dict)
 
     def changed(self, given: Sequence[Input]) -> list[Input]:
-        return [
-            it for it, entries in self._owners(given) if not any(self._is_current(it, own) for own in entries)
-        ]
+        owners = self._owners(given, self._writer.catalog())
+        return [it for it, entries in owners if not any(self._is_current(it, own) for own in entries)]
 
     def keys_of(self, given: Sequence[Input]) -> list[str]:
         """The jobs that the store holds these files under."""
-        return list(dict.fromkeys(key for it, entries in self._owners(given) for key in _keys(it, entries)))
+        owners = self._owners(given, self._writer.catalog())
+        return list(dict.fromkeys(key for it, entries in owners for key in _keys(it, entries)))
 
-    def _owners(
-        self, given: Sequence[Input], catalog: Catalog | None = None
-    ) -> list[tuple[Input, list[Entry]]]:
-        cluster = self._cluster
-        links = {it: (history.link(cluster, it.location), history.archive_link(cluster, it)) for it in given}
-        related = Related(catalog or self._writer.catalog(), cluster, chain(*links.values()))
-        return [(found, related.all(own) + related.all(inside)) for found, (own, inside) in links.items()]
+    def _owners(self, given: Sequence[Input], catalog: Catalog) -> list[tuple[Input, list[Entry]]]:
+        return [
+            (found, [it for it in entries if found.state and history.is_of_cluster(it, self._choices)])
+            for found, entries in zip(given, links.owners(catalog, given), strict=True)
+        ]
 
     def run(self, given: Sequence[Input], *, is_part: bool = False) -> Outcome:
         """With `is_part`, other files are being ingested elsewhere."""
@@ -80,12 +92,28 @@ class Ingest:
             with self._writer.locked() if rounds >= _OPEN_ROUNDS else nullcontext():
                 waiting, mates = self._round(waiting, mates, is_first=not rounds)
             rounds += 1
+        for (choices, _), files in self._handovers.items():
+            self._hand_over(choices, list(files.values()))
         keys = (
             key
             for it in given
             for key in [*self._keys[it.location].values()] or self._skipped.get(it.location, [])
         )
         return Outcome(list(dict.fromkeys(keys)), self._stored)
+
+    def _put_aside(self, files: Iterable[Input], choices: Choices, key: str) -> None:
+        self._handovers[choices, choices.job and key] |= {it.file.location: it.file for it in files}
+
+    def _hand_over(self, choices: Choices, files: Sequence[Input]) -> None:
+        """Ingests them with the options that their jobs were stored with."""
+        kept = {name: value for name, value in choices._asdict().items() if name != "signatures"}
+        is_own = choices.signatures == self._choices.signatures
+        site = self._engine.site if is_own else self._writer.catalog().signatures[choices.signatures or ""]
+        engine = Engine(replace(self._engine.options, **kept), site)
+        other = Ingest(engine, self._writer, self._messages, force=self._force, collectives=self._collectives)
+        self._stored |= other.run([it.refreshed() for it in files], is_part=True).stored
+        self._keys |= other._keys
+        self._skipped |= other._skipped
 
     def _round(
         self, given: Sequence[Input], mates: list[Input], *, is_first: bool
@@ -95,96 +123,147 @@ class Ingest:
         rotation.forget_pieces()
         self._known = catalog.stamps()
         given = given if is_first else [it.refreshed() for it in given]
+        changed, owners = self._changes(given, catalog, is_first=is_first)
+        if not changed:
+            return [], []
+        if self._choices.job is not None:
+            changed = list(given)
+        labelled = {it.location: it for it in given}
+        stored = history.stored_files(owners, self._choices, changed)
+        everything = [*changed, *(labelled.get(it.location, it) for it in [*mates, *stored])]
+        chosen = inputs.ordered({it.location: it for it in reversed(everything)}.values())
+        has_pipe = any(it.state is None for it in chosen)
+        scan = self._engine.scan(chosen, self._messages, catalog.pipe_marks() if has_pipe else ())
+        self._read |= {it.location for it in [*chosen, *scan.inputs]}
+        # Beside logs that are already stored, a script is no more a job than beside those being read.
+        is_part = self._is_part or bool(self._keys or self._skipped or self._handovers)
+        again, missing = list[Input](), list[Input]()
+        for jobs in _batches(self._engine.jobs(scan.sources, self._messages, is_part=is_part)):
+            while jobs:
+                if (left := self._store(scan, jobs)) is None:
+                    with self._writer.locked():
+                        left = self._store(scan, jobs) or _Leftovers()
+                jobs, again, missing = left.jobs, again + left.again, missing + left.mates
+        return list(dict.fromkeys(again)), missing
+
+    def _changes(
+        self, given: Sequence[Input], catalog: Catalog, *, is_first: bool
+    ) -> tuple[list[Input], list[Entry]]:
+        """The files to read with this ingest's options, and the entries that they were stored with."""
         changed, owners = [], {}
         for found, entries in self._owners(given, catalog):
             current = [it for it in entries if self._is_current(found, it)]
             # An archive that is read again has stored some of its jobs, but not all.
-            if current and (is_first or history.is_unchanged(found, current[0])):
+            if current and (is_first or _is_unchanged(found, current[0])):
                 self._skipped[found.location] = _keys(found, current)
+            elif entry := next((it for it in entries if self._has_other_choices(found, it)), None):
+                self._put_aside([found], self._inherited(entry.choices), entry.job_key)
             else:
                 changed.append(found)
                 owners.update({it.stamp: it for it in entries})
-        if not changed:
-            return [], []
-        if self._engine.options.job is not None:
-            changed = list(given)
-        labelled = {it.location: it for it in given}
-        everything = [
-            *changed,
-            *(labelled.get(it.location, it) for it in [*mates, *self._files(owners.values())]),
-        ]
-        chosen = inputs.ordered({it.location: it for it in reversed(everything)}.values())
-        scan = self._engine.scan(chosen, self._messages)
-        self._read |= {it.location for it in [*chosen, *scan.inputs]}
-        # Beside logs that are already stored, a script is no more a job than beside those being read.
-        jobs = self._engine.jobs(scan.sources, is_part=self._is_part or bool(self._keys or self._skipped))
-        again, missing = list[Input](), list[Input]()
-        for batch in _batches(jobs):
-            if not self._store(scan, batch, again, missing):
-                with self._writer.locked():
-                    self._store(scan, batch, again, missing)
-        return list(dict.fromkeys(again)), missing
+        return changed, list(owners.values())
+
+    def _inherited(self, stored: Choices) -> Choices:
+        return history.can_repeat(self._choices.after(stored))
+
+    def _has_other_choices(self, found: Input, entry: Entry) -> bool:
+        is_own = entry.is_open and any(log.path == found.location for log in entry.logs)
+        return is_own and self._inherited(entry.choices) != self._choices
 
     def _is_current(self, found: Input, entry: Entry) -> bool:
-        is_unchanged = history.is_unchanged(found, entry) or history.is_unchanged_archive(found, entry)
-        if not is_unchanged or self._engine.options.job not in (None, entry.job_id):
+        is_unchanged = _is_unchanged(found, entry) or _is_unchanged_archive(found, entry)
+        if not is_unchanged or self._choices.job not in (None, entry.job_id):
             return False
-        is_complete = entry.settings == self._engine.settings and not (
-            self._collectives and entry.lacks_calls
-        )
-        return not entry.is_open or (is_complete and not self._force)
+        return not entry.is_open or self._is_complete(entry)
 
-    def _files(self, entries: Iterable[Entry]) -> list[Input]:
-        """Their files that are still there. A named job takes in no other job's."""
-        name = self._engine.options.job
-        return [
-            found for it in entries if it.is_open and name in (None, it.job_id) for found in history.files(it)
-        ]
+    def _is_complete(self, entry: Entry) -> bool:
+        """Whether the same text would give it nothing more."""
+        if entry.job_key in self._stored:
+            return True
+        has_choices = self._choices.after(entry.choices) == entry.choices
+        return has_choices and not self._force and not (self._collectives and entry.lacks_calls)
 
-    def _store(self, scan: Scan, jobs: Sequence[Job], again: list[Input], missing: list[Input]) -> bool:
-        """False if another writer got in first."""
-        catalog, batch = self._writer.catalog(), Batch(self._engine, collectives=self._collectives)
-        links = [history.sought(job, self._cluster) for job in jobs]
-        related = Related(catalog, self._cluster, (link for own in links for link in own))
-        scanned = {source.input.location for source in scan.sources}
-        unreadable = {it.location for it in scan.inputs if it.state} - scanned
-        deferred, wanted, keys = list[Input](), list[Input](), dict[Input, str]()
-        for job, own in zip(jobs, links, strict=True):
-            entries, files = related.to(job, own), [source.input for source in job.sources]
-            original = history.original(job, self._cluster, entries)
-            if original and history.is_packed(job) and not (self._force and original.is_open):
-                keys |= dict.fromkeys(files, original.job_key)
+    def _store(self, scan: Scan, jobs: Sequence[Job]) -> _Leftovers | None:
+        """None if another writer got in first."""
+        stored = History(self._writer.catalog(), self._engine, jobs)
+        batch, left, keys = Batch(self._engine, stored), _Leftovers(), dict[Input, str]()
+        unreadable = {it.location for it in scan.inputs if it.state} - {
+            it.input.location for it in scan.sources
+        }
+        plans = []
+        for job in jobs:
+            files = [source.input for source in (*job.sources, *job.copies)]
+            unread = [it for it in stored.mates(job) if it.location not in self._read]
+            is_outdated = any(it.stamp not in self._known for it in stored.near(job))
+            can_read_again = all(it.state for it in files)
+            if (unread or is_outdated) and can_read_again:
+                left.again += [it.file for it in files]
+                left.mates += [it.file for it in [*files, *unread]]
                 continue
-            unread = [it for it in self._files(entries) if it.location not in self._read]
-            is_outdated = any(it.stamp not in self._known for it in entries)
-            if (unread or is_outdated) and all(it.state for it in files):
-                deferred += [it.file for it in files]
-                wanted += [it.file for it in [*files, *unread]]
-                continue
-            plan = history.plan(job, entries, self._read, original.logs.__contains__ if original else None)
-            keys |= dict.fromkeys(files, plan.job.key)
-            if not plan.job.sources or any(log.path in unreadable for it in plan.replaced for log in it.logs):
-                continue
-            diagnosis = diagnose(scan, plan.job, plan.first_attempt)
-            if plan.would_lose(diagnosis.report):
-                self._messages.warnings.append(f"job {job.id}: one of its logs is gone; kept as stored")
+            plan = stored.plan(job)
+            if can_read_again and self._inherited(plan.choices) != self._choices and not self._is_stale(plan):
+                self._put_aside(files, self._inherited(plan.choices), plan.job.key)
             else:
-                batch.add(plan, diagnosis, batch.rows(plan, diagnosis))
-        if (entries_stored := batch.commit(self._writer, catalog)) is None:
-            return False
-        self._known |= {entry.stamp for entry in entries_stored}
-        self._stored |= {entry.job_key for entry in entries_stored}
+                plans.append((job, plan, files))
+        # A job that has moved comes before the one that has taken its place.
+        for job, plan, files in sorted(plans, key=lambda it: bool(it[1].closed)):
+            if not batch.can_take(plan):
+                left.jobs.append(job)
+                continue
+            keys |= dict.fromkeys(files, plan.job.key)
+            if not any(log.path in unreadable for it in plan.replaced for log in it.entry.logs):
+                self._add(batch, scan, plan)
+        if (entries := batch.commit(self._writer)) is None:
+            return None
+        self._known |= {entry.stamp for entry in entries}
+        self._stored |= batch.keys
         for found, key in keys.items():
             self._keys[found.file.location][found.location] = key
-        again += deferred
-        missing += wanted
-        return True
+        return left
+
+    def _is_stale(self, plan: Plan) -> bool:
+        """Whether to store it could change no row."""
+        if plan.has_news or plan.is_split or len(plan.replaced) > 1:
+            return False
+        if not plan.replaced:
+            return True
+        (match,) = plan.replaced
+        is_mere_copy = match.is_moved and any(map(matching.is_in_place, match.unseen))
+        is_elsewhere_or_less = match.is_moved or plan.continued is not None
+        return is_mere_copy or (is_elsewhere_or_less and self._is_complete(match.entry))
+
+    def _add(self, batch: Batch, scan: Scan, plan: Plan) -> None:
+        match = plan.continued
+        gone = [it for it in match.unseen if not it.is_gone] if match and not match.is_moved else []
+        if gone:
+            names = phrases.first_of([it.label for it in gone])
+            self._messages.warnings.append(
+                f"job {plan.job.id}: {names}: gone; what it showed is kept as stored"
+            )
+        if self._is_stale(plan):
+            if moved := [it.input.label for own in plan.replaced if own.is_moved for it in own.origins]:
+                self._messages.notes.append(
+                    f"{phrases.first_of(moved)}: already stored, as job {plan.job.id}"
+                )
+            batch.note(plan)
+        else:
+            batch.add(scan, plan, batch.rows(scan, plan), collectives=self._collectives)
+
+
+def _is_unchanged(found: Input, entry: Entry) -> bool:
+    return found.state is not None and (found.location, *found.state) in entry.states
+
+
+def _is_unchanged_archive(found: Input, entry: Entry) -> bool:
+    inside = found.location + b"/"
+    return any(path.startswith(inside) and tuple(state) == found.state for path, *state in entry.states)
 
 
 def _keys(found: Input, entries: Sequence[Entry]) -> list[str]:
     """The job that a file was last stored under, or the jobs of an archive."""
-    inside = [it for it in entries if history.is_unchanged_archive(found, it)]
-    latest = sorted(entries, key=lambda it: (it.is_open, it.time))[-1:]
+    inside = [] if any(_is_unchanged(found, it) for it in entries) else entries
+    inside = [it for it in inside if _is_unchanged_archive(found, it)]
+    latest = sorted(entries, key=lambda it: (_is_unchanged(found, it), it.is_open, it.time))[-1:]
     return [it.job_key for it in sorted(inside, key=lambda it: rotation.order(it.logs[0].label)) or latest]
 
 
@@ -192,6 +271,6 @@ def _batches(jobs: Sequence[Job]) -> Iterator[Sequence[Job]]:
     """An archive's jobs are committed together, since any one of them shows the whole file as stored."""
     packed, loose = list[Job](), list[Job]()
     for job in jobs:
-        (packed if any(it.input.archive for it in job.sources) else loose).append(job)
+        (packed if any(it.input.archive for it in (*job.sources, *job.copies)) else loose).append(job)
     yield from filter(None, [packed])
     yield from (loose[start : start + _BATCH] for start in range(0, len(loose), _BATCH))

@@ -1,26 +1,38 @@
 """Where things are in a store, and which format it has. docs/store.md gives the reasons.
 
-format.json                     the format's version
-catalog                         what is stored, as Parquet; replacing it is the commit
-segments/<slot>-<n>.<table>     rows of some jobs, never changed
-<table>/<date>/<slot>.parquet   a second name for each current segment, for readers that know no catalog
-<table>/empty/empty.parquet     no rows, so that a table opens before it has any
-staging/                        files being written; a stray file inside a table would break readers
-lock, pending                   the writers' lock; a sign that the tables may lag behind the catalog
+format.json                         the format's version, and the sign that the folder is a store
+catalog                             what is stored, as Parquet; replacing it is the commit
+segments/<segment>.<table>          rows of some jobs, never changed
+<table>/<date>-<id>.parquet         a second name for each current segment, for readers that know no catalog
+replaced/<table>/                   a table's folder as it was before the last write
+staging/                            files being written; a stray file inside a table would break readers
+lock, pending                       the writers' lock; a sign that the tables may lag behind the catalog
+collector/                          the state of `serve`, unless it is told to keep that elsewhere
 """
 
 from __future__ import annotations
 
 import json
 import os
+import re
 import secrets
 from pathlib import Path
 
 from ddptrace._core import Error
+from ddptrace.outputs import audience
+from ddptrace.store.schemas import TABLES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FORMAT_FILE = "format.json"
-METADATA = {"ddptrace.format_version": str(FORMAT_VERSION)}
+FORMAT = f"{json.dumps({'format_version': FORMAT_VERSION})}\n".encode()
+VERSION_KEY = "ddptrace.format_version"
+METADATA = {VERSION_KEY: str(FORMAT_VERSION)}
+
+READ_NAMES = (FORMAT_FILE, audience.FILE, "catalog", "segments", *TABLES)
+"""What a reader needs, at the top of a store."""
+WORK_NAMES = ("replaced", "staging", "lock", "pending", "collector")
+
+_SEGMENT = re.compile(r"[0-9a-f]{16}(-[0-9a-f]{8})?\.[a-z_]+")
 
 
 def given(store: str | os.PathLike[str] | None) -> str:
@@ -41,6 +53,11 @@ def locate(store: str | os.PathLike[str] | None) -> Path:
     return Path(given(store))
 
 
+def own_paths(root: Path) -> tuple[bytes, ...]:
+    """Those of the store's own files begin so, with a slash at their end."""
+    return tuple(os.fsencode(f"{root.resolve() / name}/") for name in (*READ_NAMES, *WORK_NAMES))
+
+
 def for_polars(path: str | Path) -> str:
     """polars writes a path as UTF-8, whatever the locale."""
     try:
@@ -49,21 +66,16 @@ def for_polars(path: str | Path) -> str:
         raise Error(f"{path}: a store's path must be valid UTF-8") from None
 
 
-def new_segment(successor_of: str | None = None) -> str:
-    """A successor keeps the slot, so that one rename shows it to readers in its predecessor's place."""
-    return f"{slot(successor_of) if successor_of else secrets.token_hex(8)}-{secrets.token_hex(4)}"
+def new_segment() -> str:
+    return secrets.token_hex(8)
 
 
-def slot(segment: str) -> str:
-    return segment.partition("-")[0]
+def is_segment(path: Path) -> bool:
+    return bool(_SEGMENT.fullmatch(path.name))
 
 
 def segment_path(root: Path, segment: str, table: str) -> Path:
     return root / "segments" / f"{segment}.{table}"
-
-
-def table_path(root: Path, table: str, date: str, segment: str) -> Path:
-    return root / table / date / f"{slot(segment)}.parquet"
 
 
 def check_format(root: Path) -> None:
@@ -72,6 +84,8 @@ def check_format(root: Path) -> None:
         version = int(json.loads(path.read_bytes())["format_version"])
     except (FileNotFoundError, NotADirectoryError):
         raise Error(f"{root}: not a ddptrace store (it has no {FORMAT_FILE})") from None
+    except PermissionError:
+        raise Error(f"{root}: the store is private; its owner can open it up with `ddptrace share`") from None
     except OSError as error:
         raise Error(f"{path}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError):
@@ -84,3 +98,9 @@ def check_version(root: object, version: int) -> None:
         raise Error(
             f"{root}: the store has format {version} and this ddptrace knows {FORMAT_VERSION}; upgrade ddptrace"
         )
+
+
+def is_unborn(root: Path) -> bool:
+    """Whether its creation has yet to write the first catalog."""
+    has_rows = any((root / "segments").glob("*"))
+    return not has_rows and not (root / "catalog").exists() and (root / FORMAT_FILE).read_bytes() == FORMAT

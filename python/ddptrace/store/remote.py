@@ -8,15 +8,14 @@ import re
 import polars as pl
 
 from ddptrace._core import Error
-from ddptrace.store import catalog, layout
+from ddptrace.store import catalog
 
 
 def read_catalog(url: str) -> catalog.Catalog:
     path = f"{url}/{catalog.FILE}"
     try:
-        (key,) = layout.METADATA
-        layout.check_version(url, int(pl.read_parquet_metadata(path, storage_options=options(url))[key]))
-        return catalog.Catalog(pl.read_parquet(path, storage_options=options(url), glob=False))
+        header = catalog.Header.of(pl.read_parquet_metadata(path, storage_options=options(url)), url)
+        return catalog.Catalog(pl.read_parquet(path, storage_options=options(url), glob=False), header=header)
     except (OSError, pl.exceptions.PolarsError, KeyError, ValueError) as error:
         cause = re.sub(r"\s+", " ", str(error))
         if re.search(r"(?i)\bnot found\b", cause.replace(path, "")):

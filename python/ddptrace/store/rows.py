@@ -5,64 +5,78 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, tzinfo
+from functools import cached_property
 
 from ddptrace.diagnosis.case import Case
 from ddptrace.diagnosis.timeline import timeline
-from ddptrace.engine import Engine
 from ddptrace.jobs.claims import is_address
-from ddptrace.masking import mask
 from ddptrace.model import Finding, Report
 from ddptrace.report import json
 from ddptrace.store.segments import Row
 from ddptrace.timestamps import Clock
 
+Tables = dict[str, list[Row]]
+
+
+def lost_gpu_hours(
+    state: str, gpus: int | None, last_progress_at: datetime | None, ended_at: datetime | None
+) -> float | None:
+    if state == "failed" and gpus and ended_at and last_progress_at:
+        return gpus * (ended_at - last_progress_at).total_seconds() / 3600
+    return None
+
 
 class Rows:
     def __init__(
-        self, case: Case, report: Report, engine: Engine, ingested_at: datetime, modified: datetime
+        self,
+        case: Case,
+        report: Report,
+        zone: tzinfo | None,
+        cluster: str | None,
+        ingested_at: datetime,
+        modified: datetime,
     ) -> None:
-        self._case, self._cluster, self.ingested_at = case, engine.options.cluster, ingested_at
-        self._times, self._event_times = timeline(case, report, Clock(engine.zone, modified))
+        self.case, self.attempt, self._cluster, self.ingested_at = case, report.attempt, cluster, ingested_at
+        self._times, self._event_times = timeline(case, report, Clock(zone, modified))
         times = self._times
         self.time = times.ended_at or times.last_progress_at or times.started_at or modified
         roster = case.roster
         self._gpus = (
             roster.expected or max([roster.seen, *(it.rank + 1 for it in roster.ranks if it.rank)]) or None
         )
-        self.lost_gpu_hours = None
-        if report.state == "failed" and self._gpus and times.ended_at and times.last_progress_at:
-            self.lost_gpu_hours = (
-                self._gpus * (times.ended_at - times.last_progress_at).total_seconds() / 3600
-            )
+        self.lost_gpu_hours = lost_gpu_hours(report.state, self._gpus, times.last_progress_at, times.ended_at)
         files = tuple(dict.fromkeys(run.source.input.label for run in case.attempt.runs))
         self._report = replace(report, files=files, collectives=case.alignment.records, earlier_attempts=())
         self._key: Row = {"job_id": report.job_id, "job_key": report.job_key, "attempt": report.attempt}
-        self._ranks = [case.roster.of_member(member) for member in case.alignment.members]
+        self.members = [case.roster.of_member(member) for member in case.alignment.members]
+        """The rank that each member of the alignment is."""
         self._names = [
             None if it.identity == "pool" else it.name or f"inferred-{number}"
             for number, it in enumerate(case.alignment.communicators)
         ]
 
-    def of(self, table: str) -> list[Row]:
-        makers = {
-            "jobs": self._jobs,
-            "ranks": self._rank_rows,
-            "communicators": self._communicators,
-            "events": self._events,
-            "findings": self._findings,
+    @cached_property
+    def tables(self) -> Tables:
+        rows = {
+            "jobs": self._jobs(),
+            "ranks": self._rank_rows(),
+            "communicators": self._communicators(),
+            "events": self._events(),
+            "findings": self._findings(),
         }
-        return [self._key | row for row in makers[table]()]
+        return {table: [self._key | row for row in own] for table, own in rows.items()}
 
+    @cached_property
     def labels(self) -> Row:
         """What the core needs to write `collectives`."""
-        members = self._case.alignment.members
+        members = self.case.alignment.members
         names = [None if it.communicator is None else self._names[it.communicator] for it in members]
-        return self._key | {"ranks": [rank and rank.rank for rank in self._ranks], "communicators": names}
+        return self._key | {"ranks": [rank and rank.rank for rank in self.members], "communicators": names}
 
     def _jobs(self) -> Iterator[Row]:
         report, verdict = self._report, self._report.verdict
-        roster, times = self._case.roster, self._times
+        roster, times = self.case.roster, self._times
         named = {it.host for it in verdict.culprits if it.host}
         blamed = {it for it in named if is_address(it) and verdict.owner == "infrastructure"}
         blamed |= set(verdict.exclude_hosts)
@@ -85,7 +99,7 @@ class Rows:
             "report": json.compact(report),
             "detail": report.detail and json.compact(report.detail),
             "cluster": self._cluster,
-            "name": min(filter(None, (run.name.title for run in self._case.attempt.runs)), default=None),
+            "name": min(filter(None, (run.name.title for run in self.case.attempt.runs)), default=None),
             "gpus": self._gpus,
             **vars(times),
             "time": self.time,
@@ -94,12 +108,12 @@ class Rows:
 
     def _rank_rows(self) -> Iterator[Row]:
         records: Counter[object] = Counter()
-        for owner, member in zip(self._ranks, self._case.alignment.members, strict=True):
+        for owner, member in zip(self.members, self.case.alignment.members, strict=True):
             records[owner] += member.records
         culprits = set(self._report.verdict.culprits)
-        roster = self._case.roster
-        versions = {roster.of_event(it): it.fields["version"] for it in self._case.find("nccl-version")}
-        networks = {roster.of_event(it): it.fields["network"] for it in self._case.find("nccl-network")}
+        roster = self.case.roster
+        versions = {roster.of_event(it): it.fields["version"] for it in self.case.find("nccl-version")}
+        networks = {roster.of_event(it): it.fields["network"] for it in self.case.find("nccl-network")}
         for rank in roster.ranks:
             yield {
                 **vars(rank.culprit()),
@@ -113,9 +127,9 @@ class Rows:
             }
 
     def _communicators(self) -> Iterator[Row]:
-        alignment = self._case.alignment
+        alignment = self.case.alignment
         seated = defaultdict(list)
-        for rank, member in zip(self._ranks, alignment.members, strict=True):
+        for rank, member in zip(self.members, alignment.members, strict=True):
             seated[member.communicator].append((rank, member))
         diverged = {it.communicator for it in alignment.divergences if it.proven}
         for number, (name, communicator) in enumerate(zip(self._names, alignment.communicators, strict=True)):
@@ -136,8 +150,8 @@ class Rows:
                 }
 
     def _events(self) -> Iterator[Row]:
-        for event in self._case.events:
-            who = self._case.roster.of_event(event)
+        for event in self.case.events:
+            who = self.case.roster.of_event(event)
             yield {
                 "rank": who.rank,
                 "host": who.host,
@@ -147,8 +161,8 @@ class Rows:
                 "cause": event.signature.cause,
                 "count": event.count,
                 "time": self._event_times.get(event),
-                "text": mask(event.text),
-                "file": self._case.scan.label(event.source),
+                "text": event.text,
+                "file": self.case.scan.label(event.source),
                 "line": event.line or None,
                 "last_line": event.last_line or None,
             }

@@ -22,7 +22,7 @@ class Table:
 
 KEY: dict[str, tuple[pl.DataType, str]] = {
     "job_id": (_TEXT, "What people call the job."),
-    "job_key": (_TEXT, "Unique: a hash of the cluster, the id and of where the logs are."),
+    "job_key": (_TEXT, "Unique: a hash of the cluster, the id and of where the logs were found."),
     "attempt": (_INT, "Counts a job's runs from 0."),
 }
 _WHO: dict[str, tuple[pl.DataType, str]] = {

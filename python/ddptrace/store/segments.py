@@ -5,13 +5,15 @@ from __future__ import annotations
 import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from ddptrace.store import layout
+from ddptrace.store.entries import Entry
 from ddptrace.store.schemas import SUMMARY_TABLES, TABLES
 
-Row = dict[str, object]
+Row = dict[str, Any]
 
 OWN_SEGMENT_CALLS = 200_000
 """A job with more calls has a segment to itself, which never has to be rewritten."""
@@ -31,11 +33,31 @@ def encode(table: str, rows: Sequence[Row]) -> bytes:
 def scan(
     root: Path | str, table: str, names: Sequence[str], cloud: dict[str, str] | None = None
 ) -> pl.LazyFrame:
+    """A column that an older release did not write reads as null."""
     schema = TABLES[table].schema
     paths = [layout.for_polars(f"{root}/{layout.segment_path(Path(), name, table)}") for name in names]
     if not paths:
         return pl.LazyFrame(schema=schema)
-    return pl.scan_parquet(paths, schema=schema, glob=False, hive_partitioning=False, storage_options=cloud)
+    return pl.scan_parquet(
+        paths,
+        schema=schema,
+        glob=False,
+        hive_partitioning=False,
+        storage_options=cloud,
+        missing_columns="insert",
+    )
+
+
+def write(rows: pl.LazyFrame, staging: Path, segment: str, table: str) -> None:
+    rows.sink_parquet(
+        layout.for_polars(layout.segment_path(staging, segment, table)), metadata=layout.METADATA
+    )
+
+
+def of_entry(root: Path, entry: Entry, table: str) -> pl.LazyFrame:
+    name = entry.summary if table in SUMMARY_TABLES else entry.calls
+    is_own = pl.col("attempt").is_between(entry.first_attempt, entry.end_attempt, closed="left")
+    return scan(root, table, [name] if name else []).filter(is_own, job_key=entry.job_key)
 
 
 def rewrite(
@@ -47,11 +69,10 @@ def rewrite(
     kept = frame.filter(is_moved).select("job_key", attempt).explode("attempt")
     if kept.is_empty():
         return frame
-    successor = layout.new_segment(names[0])
+    successor = layout.new_segment()
     for table in SUMMARY_TABLES if column == "summary" else ["collectives"]:
         rows = scan(root, table, names).join(
             kept.lazy(), ["job_key", "attempt"], "semi", maintain_order="left"
         )
-        path = layout.for_polars(layout.segment_path(staging, successor, table))
-        rows.sink_parquet(path, metadata=layout.METADATA)
+        write(rows, staging, successor, table)
     return frame.with_columns(pl.when(is_moved).then(pl.lit(successor)).otherwise(column).alias(column))

@@ -3,6 +3,7 @@
 mod runner;
 mod tail;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use ddptrace_core::read::{Mark, Source};
 use ddptrace_core::{events, scan, sequence, simulate as simulator, table};
 use pyo3::prelude::*;
 use pythonize::{depythonize, pythonize};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use runner::{Runner, convert};
 
@@ -39,18 +41,25 @@ struct Scan(Arc<scan::Scan>);
 #[pymethods]
 impl Scan {
     #[new]
-    #[pyo3(signature = (runner, files, catalogue, *, arrange, chunk_size=None))]
+    #[pyo3(signature = (runner, files, catalogue, *, arrange, known, chunk_size=None))]
     fn new(
         py: Python,
         runner: &Runner,
         files: Vec<(Option<PathBuf>, bool)>,
         catalogue: &Catalogue,
         arrange: Bound<PyAny>,
+        known: BTreeSet<(u64, u64)>,
         chunk_size: Option<u64>,
     ) -> PyResult<Self> {
+        let known: Arc<[Mark]> = known.into_iter().map(|(length, digest)| Mark { length, digest }).collect();
         let sources = files
             .into_iter()
-            .map(|(path, named)| Source { path, is_found: !named, ..Source::default() })
+            .map(|(path, named)| Source {
+                path,
+                is_found: !named,
+                known: Arc::clone(&known),
+                ..Source::default()
+            })
             .collect();
         let catalogue = Arc::clone(&catalogue.0);
         let mut scan = runner
@@ -124,9 +133,23 @@ impl Alignment {
         Ok(pythonize(py, &self.0.summary(&self.1))?)
     }
 
+    fn counts_after(&self, seen: BTreeMap<usize, u64>) -> Vec<(usize, usize)> {
+        self.0.counts_after(&self.1, &seen)
+    }
+
     fn call<'py>(&self, py: Python<'py>, member: usize, index: usize) -> PyResult<Bound<'py, PyAny>> {
         Ok(pythonize(py, &self.0.call(&self.1, member, index))?)
     }
+}
+
+#[pyfunction]
+fn exchange(one: PathBuf, other: PathBuf) -> bool {
+    renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE).is_ok()
+}
+
+#[pyfunction]
+fn masked(text: &str) -> String {
+    ddptrace_core::secrets::masked_string(text)
 }
 
 #[pyfunction]
@@ -156,5 +179,5 @@ mod _core {
     #[pymodule_export]
     use super::tail::{Tail, is_archive, sniff};
     #[pymodule_export]
-    use super::{Alignment, Catalogue, Scan, holds, simulate};
+    use super::{Alignment, Catalogue, Scan, exchange, holds, masked, simulate};
 }

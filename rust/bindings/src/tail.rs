@@ -52,8 +52,16 @@ impl Tail {
     }
 
     fn mark(&self) -> (u64, u64) {
-        let mark = lock(&self.0).mark();
+        let mark = lock(&self.0).fingerprint().mark;
         (mark.length, mark.digest)
+    }
+
+    fn is_own_output(&self) -> bool {
+        lock(&self.0).fingerprint().is_own_output
+    }
+
+    fn is_masked(&self) -> bool {
+        lock(&self.0).is_masked()
     }
 
     fn totals<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
@@ -73,8 +81,7 @@ impl Tail {
     }
 
     fn excerpt(&self, py: Python, path: Option<PathBuf>, lines: Vec<u64>) -> Vec<(u64, String)> {
-        let found = py.detach(|| lock(&self.0).excerpt(path.map(Source::file).as_ref(), &lines));
-        found.into_iter().map(|(line, text)| (line, String::from_utf8_lossy(&text).into_owned())).collect()
+        py.detach(|| lock(&self.0).excerpt(path.map(Source::file).as_ref(), &lines))
     }
 
     #[staticmethod]

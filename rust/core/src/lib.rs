@@ -14,6 +14,7 @@ pub mod parse;
 pub mod place;
 pub mod read;
 pub mod scan;
+pub mod secrets;
 pub mod sequence;
 pub mod simulate;
 pub mod table;

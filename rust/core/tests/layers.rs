@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-const LAYERS: [&str; 13] = [
-    "error", "limits", "place", "control", "parse", "dump", "read", "blocks", "events", "scan", "sequence",
-    "table", "simulate",
+const LAYERS: [&str; 14] = [
+    "error", "limits", "place", "control", "parse", "secrets", "dump", "read", "blocks", "events", "scan",
+    "sequence", "table", "simulate",
 ];
 
 fn text(path: &Path) -> String {

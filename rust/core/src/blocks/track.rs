@@ -124,6 +124,19 @@ impl Track {
         })
     }
 
+    /// How many entries come after the line that `seen` gives for their source.
+    pub fn len_after(&self, seen: impl Fn(usize) -> u64, spill: &Spill) -> usize {
+        let is_new = |stamp: &Stamp| stamp.place.line() > seen(stamp.place.source());
+        let count = |block: &Block| match (is_new(&block.first), is_new(&block.last)) {
+            (true, true) => block.length,
+            (false, false) => 0,
+            // Its lines have been forgotten.
+            _ if block.is_hollow => block.length,
+            _ => block.decode_stamps(spill).iter().filter(|stamp| is_new(stamp)).count(),
+        };
+        self.blocks.iter().map(count).sum()
+    }
+
     pub fn block_count(&self) -> usize {
         self.blocks.len()
     }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::Limit;
 use crate::parse::python::Frame;
+use crate::secrets::masked_string;
 use tree::{Fault, Item};
 
 const MOST_ENTRIES: usize = 1 << 17;
@@ -205,6 +206,7 @@ impl Dump {
             dump.groups.entry(name).or_default().fill(&own);
         }
         dump.configure(root, &names);
+        stacks.0.iter_mut().flatten().for_each(|frame: &mut String| *frame = masked_string(frame));
         Self { calls: calls.0, stacks: stacks.0, ..dump }
     }
 
@@ -218,7 +220,7 @@ impl Dump {
             let listed = listed.get(..listed.len().min(8 * room)).unwrap_or_default();
             room = room.saturating_sub(listed.len().div_ceil(8));
             let group = self.groups.entry(name.into()).or_default();
-            group.description = text(config.get("desc")).into();
+            group.description = masked_string(text(config.get("desc")));
             group.members =
                 ranges(listed.split(|it: char| !it.is_ascii_digit()).filter_map(|it| it.parse().ok()));
         }

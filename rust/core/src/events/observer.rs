@@ -1,5 +1,6 @@
 //! Turns lines into events: cleans them, finds who wrote them, matches them, and rejoins wrapped ones.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -9,6 +10,7 @@ use super::fold::{Events, Identity};
 use super::tracebacks::{Context, Tracebacks};
 use crate::parse::likeness::is_remark;
 use crate::parse::origin::{self, Origin};
+use crate::secrets::masked;
 
 /// Nothing is remembered for longer than this many bytes of log, which is what lets a file be cut.
 pub const MEMORY: u64 = 64 << 10;
@@ -197,6 +199,12 @@ impl<'a> Observer<'a> {
         line: Line,
         (outer, context): &(Origin, Option<Context>),
     ) {
+        if hits.is_empty() {
+            return;
+        }
+        // The fields are taken from the masked text, since a value is known for a secret only beside its name.
+        let text = masked(text);
+        let hits = if let Cow::Owned(text) = &text { &self.hits(text) } else { hits };
         let mut origin = outer.clone();
         let mut from = 0;
         for hit in hits {

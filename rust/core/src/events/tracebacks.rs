@@ -14,9 +14,11 @@ use super::fold::{Events, Identity};
 use super::observer::{Line, MEMORY};
 use crate::parse::origin::Origin;
 use crate::parse::python::{self, Frame, Report};
+use crate::secrets::{masked, masked_string};
 
 /// Lines after an exception that may still be its message.
 const MESSAGE_LINES: u32 = 4;
+const FRAME_FIELDS: [&str; 3] = ["entry", "frame", "innermost"];
 const MOST_SIGNATURES: usize = 16;
 /// With this many lanes, those that have expired are closed.
 const SWEEP: usize = 1 << 14;
@@ -238,7 +240,7 @@ impl Lane {
             origin: self.owner(origin),
             context: self.announced.take().or(reported).unwrap_or(context),
             line,
-            text: kept(text),
+            text: kept(&masked(text)),
             fields: BTreeMap::new(),
             signatures: Vec::new(),
             margin: Vec::new(),
@@ -255,6 +257,9 @@ impl Lane {
             return;
         };
         if !fields.is_empty() {
+            for place in FRAME_FIELDS {
+                fields.entry(place.into()).and_modify(|frame| *frame = masked_string(frame));
+            }
             fields.insert("signatures".into(), signatures.join(" "));
             let identity = Identity {
                 signature: None,
@@ -304,7 +309,8 @@ impl Chain {
     }
 
     fn add_exception(&mut self, name: &[u8], text: &[u8], line: u64) {
-        (self.in_frames, self.lines_since_exception, self.line, self.text) = (false, 0, line, kept(text));
+        (self.in_frames, self.lines_since_exception, self.line, self.text) =
+            (false, 0, line, kept(&masked(text)));
         self.fields.insert("type".into(), kept(name));
         if let Some(earlier) = self.fields.insert("message".into(), self.text.clone()) {
             self.fields.entry("first".into()).or_insert(earlier);

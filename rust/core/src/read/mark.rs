@@ -13,7 +13,7 @@ pub const MARKED: usize = 1024;
 
 /// The text up to some line's end, by its length and a hash of its first and last bytes. It is the same for
 /// a file, for that file once it has grown, and for a compressed copy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Mark {
     pub length: u64,
     pub digest: u64,

@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::Problem;
 use super::layers::{Seen, Text, Visitor, Walk};
 use super::meter::Meter;
+use super::{Mark, Problem};
 use crate::control::Control;
 
 /// The default is standard input.
@@ -17,6 +18,8 @@ pub struct Source {
     pub member: PathBuf,
     /// Whether it was found in a folder, rather than named.
     pub is_found: bool,
+    /// Texts that it may begin with, shortest first, in case it is a pipe.
+    pub known: Arc<[Mark]>,
 }
 
 impl Source {

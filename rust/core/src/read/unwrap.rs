@@ -33,7 +33,7 @@ impl Form {
         if let records @ Some(_) = Records::sniff(&lines)? {
             return Ok(Self { has_returns, records, ..Self::default() });
         }
-        let paste = Paste::sniff(&lines);
+        let paste = Paste::sniff(&lines).filter(|_| !head.starts_with(b"### Job "));
         if let Some(mut paste) = paste {
             lines.retain(|line| paste.keeps(line));
         }
@@ -96,7 +96,7 @@ fn has_returns(head: &[u8]) -> bool {
 }
 
 /// For a text that arrives in parts.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Unwrapper {
     /// Unknown until enough has come.
     form: Option<Form>,
@@ -134,6 +134,11 @@ impl Unwrapper {
             (self.unfinished.len(), memrchr(b'\n', &self.unfinished).map_or(0, |at| at + 1));
         let is_whole = !form.is_by_line() || length - line_end >= LINE_LIMIT;
         Ok(self.take(if is_whole { length } else { line_end }).into())
+    }
+
+    /// The text that it is holding back.
+    pub fn pending(&self) -> Vec<u8> {
+        self.clone().finish()
     }
 
     /// The text that only the end of the file completes.

@@ -15,7 +15,7 @@ use crate::limits::Limit;
 use crate::parse::call::{Call, Op};
 use crate::parse::lifecycle::Lifecycle;
 use crate::place::Place;
-use crate::read::{LineIndex, MARKED, Mark, Problem};
+use crate::read::{LineIndex, MARKED, Mark, Piped, Problem};
 
 /// An index into [`Writers`].
 pub type WriterId = usize;
@@ -175,7 +175,10 @@ pub struct Harvest {
     pub bytes: u64,
     pub index: LineIndex,
     /// Its first bytes.
+    #[serde(skip)]
     pub head: Vec<u8>,
+    #[serde(skip)]
+    pub piped: Option<Piped>,
     /// The last lines of a source that is compressed or a pipe.
     pub recent: Option<Extent>,
     pub writers: Writers,
@@ -213,7 +216,8 @@ impl Harvest {
             problem: self.problem.clone(),
             dump: self.dump.as_ref().filter(|_| with_events).cloned(),
             index: LineIndex::default(),
-            head: self.head.clone(),
+            head: Vec::new(),
+            piped: None,
             writers,
             tracks: self.tracks.iter().map(track).collect(),
             track_numbers: self.track_numbers.clone(),

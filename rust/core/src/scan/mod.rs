@@ -8,6 +8,7 @@ mod damage;
 mod harvest;
 mod lifetimes;
 mod processes;
+mod raw_text;
 mod reading;
 mod repair;
 mod scanner;
@@ -31,7 +32,8 @@ use crate::dump::Dump;
 use crate::events::{Catalogue, Event, TAIL, progress_lines};
 use crate::parse::envelope::short_host;
 use crate::place::Place;
-use crate::read::{self, LineIndex, Mark, Problem, Source};
+use crate::read::{self, Fingerprint, LineIndex, Piped, Problem, Source};
+use crate::secrets::masked_lines;
 use harvest::{Harvest, NOBODY};
 use reading::Reader;
 
@@ -51,7 +53,8 @@ pub struct SourceScan {
     pub events: Vec<Event>,
     pub damage: Damage,
     dump: Option<Dump>,
-    mark: Mark,
+    fingerprint: Fingerprint,
+    piped: Option<Piped>,
     /// The lines near the end that report a training step.
     progress: Vec<u64>,
     is_verbatim: bool,
@@ -67,7 +70,10 @@ pub struct SourceView<'a> {
     bytes: u64,
     torn_lines: u64,
     dump: &'a Option<Dump>,
-    mark: Mark,
+    fingerprint: Fingerprint,
+    piped: &'a Option<Piped>,
+    /// The line of its last record, or 0.
+    last_call: u64,
     processes: &'a [Process],
     events: &'a [Event],
     progress: &'a [u64],
@@ -161,7 +167,7 @@ impl Scan {
         Self { sources: sources.collect(), spill }
     }
 
-    /// The text of each line, or `None` where its source cannot be read twice. With `at_hand`, also where
+    /// The masked text of each line, or `None` where its source cannot be read twice. With `at_hand`, also where
     /// it would have to be decoded again.
     pub fn excerpts(&self, places: &[Place], at_hand: bool) -> Vec<Option<String>> {
         let mut sorted = places.to_vec();
@@ -171,9 +177,7 @@ impl Scan {
             let number = places[0].source();
             let lines: Vec<u64> = places.iter().map(|place| place.line()).collect();
             let found = self.sources[number].excerpt(&lines, &self.spill, at_hand).into_iter();
-            found.map(move |(line, text)| {
-                (Place::new(number, line), String::from_utf8_lossy(&text).into_owned())
-            })
+            found.map(move |(line, text)| (Place::new(number, line), text))
         };
         let texts: foldhash::HashMap<Place, String> =
             sorted.par_chunk_by(|a, b| a.source() == b.source()).flat_map_iter(fetch).collect();
@@ -182,7 +186,7 @@ impl Scan {
 }
 
 impl SourceScan {
-    fn excerpt(&self, lines: &[u64], spill: &Spill, at_hand: bool) -> Vec<(u64, Vec<u8>)> {
+    fn excerpt(&self, lines: &[u64], spill: &Spill, at_hand: bool) -> Vec<(u64, String)> {
         let recent = self.recent.map(|extent| spill.get(extent)).unwrap_or_default();
         let first = self.lines + 1 - memchr::memchr_iter(b'\n', &recent).count() as u64;
         let (early, late) = lines.split_at(lines.partition_point(|&line| line < first || recent.is_empty()));
@@ -190,17 +194,20 @@ impl SourceScan {
         if !early.is_empty() && (self.is_verbatim || !at_hand) {
             found.extend(read::excerpt(&self.source, self.is_verbatim, &self.index, early));
         }
-        found
+        masked_lines(found)
     }
 
     pub fn view(&self) -> SourceView<'_> {
         let Self { problem, lines, bytes, processes, events, damage, progress, .. } = self;
+        let tracks = self.sequences.iter().flat_map(|sequence| sequence.tracks.values());
         SourceView {
             problem,
             lines: *lines,
             bytes: *bytes,
             torn_lines: damage.torn_lines,
-            mark: self.mark,
+            fingerprint: self.fingerprint,
+            piped: &self.piped,
+            last_call: tracks.filter_map(|track| track.last()).map(|it| it.place.line()).max().unwrap_or(0),
             dump: &self.dump,
             processes,
             events,
@@ -218,7 +225,18 @@ impl SourceScan {
         let mut sequences = lifetimes::sequences(&mut harvest, spill);
         let processes = processes::processes(&harvest, &mut sequences);
         let Harvest {
-            problem, lines, bytes, damage, is_verbatim, index, recent, events, writers, head, ..
+            problem,
+            lines,
+            bytes,
+            damage,
+            is_verbatim,
+            index,
+            recent,
+            events,
+            writers,
+            head,
+            piped,
+            ..
         } = harvest;
         let attribute = |(writer, mut event): (usize, Event)| {
             if writer != NOBODY {
@@ -242,7 +260,8 @@ impl SourceScan {
             events,
             damage,
             dump,
-            mark: mark.unwrap_or_else(|| Mark::new(&head, ending, bytes)),
+            fingerprint: mark.map_or_else(|| Fingerprint::new(&head, ending, bytes), Fingerprint::of_dump),
+            piped,
             progress,
             is_verbatim,
             index,

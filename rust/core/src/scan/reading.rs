@@ -10,7 +10,7 @@ use super::harvest::Harvest;
 use crate::blocks::Spill;
 use crate::control::Control;
 use crate::events::{Catalogue, MEMORY, TAIL};
-use crate::read::{self, Chunk, Lines, Problem, Seen, Source, Text};
+use crate::read::{self, Chunk, Lines, PipeWatch, Problem, Seen, Source, Text};
 
 /// How much is kept of the end of a text that is costly to read again. An archive may have thousands of members.
 const RECENT: usize = 1 << 20;
@@ -98,6 +98,7 @@ impl<'a> Reader<'a> {
         }
         let (is_costly, is_member) = (!text.is_verbatim || !is_file, member != Path::new(""));
         let mut lines = Lines::new(text.reader);
+        let mut pipe = (!is_file).then(|| PipeWatch::new(&self.source.known));
         while !is_refused.load(Relaxed) {
             if is_costly {
                 // Until the end is near, keeping that much would only push the decoder out of the cache.
@@ -106,6 +107,9 @@ impl<'a> Reader<'a> {
             }
             let Some(run) = lines.next_run() else { break };
             scanner.feed(run);
+            if let Some(pipe) = &mut pipe {
+                pipe.feed(run);
+            }
             if let Err(limit) = scanner.check() {
                 is_refused.store(true, Relaxed);
                 found.problem = Some(limit.into());
@@ -115,15 +119,16 @@ impl<'a> Reader<'a> {
         found.problem = lines.take_failure().map(Problem::from);
         found.recent = is_costly.then(|| self.spill.put(&lines.recent()));
         found.is_verbatim = text.is_verbatim;
+        found.piped = pipe.map(PipeWatch::finish);
     }
 }
 
 impl Reading<'_> {
     fn finish(self) -> Harvest {
-        let Harvest { problem, recent, is_verbatim, dump, .. } = self.found;
+        let Harvest { problem, recent, is_verbatim, dump, piped, .. } = self.found;
         match problem {
             Some(Problem::Refused(_)) => Harvest { problem, ..Harvest::default() },
-            _ => Harvest { problem, recent, is_verbatim, dump, ..self.scanner.finish() },
+            _ => Harvest { problem, recent, is_verbatim, dump, piped, ..self.scanner.finish() },
         }
     }
 }

@@ -10,11 +10,13 @@ use memchr::{memchr_iter, memrchr};
 use serde::{Deserialize, Serialize};
 
 use super::harvest::{Class, Harvest};
+use super::raw_text::RawText;
 use super::{Scanner, SourceScan};
 use crate::blocks::Spill;
 use crate::control::Control;
 use crate::events::{Catalogue, MEMORY, TAIL, progress_lines};
-use crate::read::{self, LINE_LIMIT, Lines, Mark, Problem, Source, Text, Unwrapper};
+use crate::read::{self, Fingerprint, LINE_LIMIT, Lines, Problem, Source, Text, Unwrapper};
+use crate::secrets::masked_lines;
 
 /// With more held than this, a cut is made although it may split a traceback.
 const MOST_HELD: usize = LINE_LIMIT;
@@ -73,17 +75,11 @@ pub struct Surplus {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Tail {
     settled: Harvest,
-    #[serde(with = "serde_bytes")]
-    held: Vec<u8>,
-    /// The scan of `held`.
+    /// The scan of the text that is held.
     provisional: Harvest,
     spill: Spill,
-    unwrapper: Unwrapper,
-    /// The first and the last bytes of the text, for quoting a file that has since been truncated.
-    #[serde(with = "serde_bytes")]
-    opening: Vec<u8>,
-    #[serde(with = "serde_bytes")]
-    recent: Vec<u8>,
+    #[serde(skip)]
+    raw: RawText,
     totals: Totals,
     /// How many times new text has reported a step.
     pub steps: u64,
@@ -94,7 +90,7 @@ pub struct Tail {
 impl Tail {
     /// Takes the file's next bytes.
     pub fn feed(&mut self, bytes: &[u8], catalogue: &Catalogue) {
-        match self.unwrapper.push(bytes) {
+        match self.raw.unwrapper.push(bytes) {
             Ok(text) => self.extend(&text, catalogue),
             Err(problem) => self.refuse(problem),
         }
@@ -107,7 +103,7 @@ impl Tail {
                 self.settled.dump = Some(text.into_dump()?);
                 return Ok(());
             }
-            self.unwrapper = Unwrapper::default();
+            self.raw.unwrapper = Unwrapper::default();
             let (mut lines, mut known) = (Lines::new(text.reader), self.length());
             while let Some(run) = lines.next_run().filter(|_| self.refusal().is_none()) {
                 let skipped = known.min(run.len() as u64);
@@ -138,20 +134,20 @@ impl Tail {
         if text.is_empty() || self.refusal().is_some() {
             return;
         }
-        self.opening.extend(text.iter().take(OPENING - self.opening.len()));
+        self.raw.opening.extend(text.iter().take(OPENING - self.raw.opening.len()));
         let last = &text[text.len().saturating_sub(TAIL)..];
-        self.recent.drain(..(self.recent.len() + last.len()).saturating_sub(TAIL));
-        self.recent.reserve_exact(last.len());
-        self.recent.extend_from_slice(last);
+        self.raw.recent.drain(..(self.raw.recent.len() + last.len()).saturating_sub(TAIL));
+        self.raw.recent.reserve_exact(last.len());
+        self.raw.recent.extend_from_slice(last);
         self.steps += u64::from(
             !progress_lines(&last[last.len().saturating_sub(STEP_SEARCH)..], STEP_SEARCH as u64).is_empty(),
         );
 
         let joined;
-        let text = if self.held.is_empty() {
+        let text = if self.raw.held.is_empty() {
             text
         } else {
-            joined = [&self.held, text].concat();
+            joined = [&self.raw.held, text].concat();
             &joined
         };
         let line_start = |before: usize| memrchr(b'\n', &text[..before]).map_or(0, |at| at + 1);
@@ -175,7 +171,7 @@ impl Tail {
             return self.refuse(problem);
         }
         self.provisional = self.scan(&text[end..], catalogue).0;
-        self.held = text[end..].to_vec();
+        self.raw.held = text[end..].to_vec();
     }
 
     fn scan(&self, text: &[u8], catalogue: &Catalogue) -> (Harvest, bool) {
@@ -187,24 +183,28 @@ impl Tail {
 
     /// Of the text, which a container's wrapping or compression makes differ from the file's.
     pub fn length(&self) -> u64 {
-        self.settled.bytes + self.held.len() as u64
+        self.settled.bytes + self.raw.held.len() as u64
     }
 
-    pub fn mark(&self) -> Mark {
-        self.settled
-            .dump
-            .as_ref()
-            .map_or_else(|| Mark::new(&self.opening, &self.recent, self.length()), |it| it.1)
+    pub fn fingerprint(&self) -> Fingerprint {
+        let of_dump = self.settled.dump.as_ref().map(|it| Fingerprint::of_dump(it.1));
+        let of_text = || Fingerprint::new(&self.raw.opening, &self.raw.recent, self.length());
+        of_dump.or(self.raw.before_masking).unwrap_or_else(of_text)
+    }
+
+    /// Whether it was saved without a secret that its text had. Then it cannot be fed any more.
+    pub fn is_masked(&self) -> bool {
+        self.raw.before_masking.is_some()
     }
 
     pub fn last_line(&self) -> &[u8] {
-        self.recent.trim_ascii_end().rsplit(|byte| b"\r\n".contains(byte)).next().unwrap_or_default()
+        self.raw.recent.trim_ascii_end().rsplit(|byte| b"\r\n".contains(byte)).next().unwrap_or_default()
     }
 
     pub fn totals(&self, catalogue: &Catalogue) -> Totals {
         let mut totals = self.totals.clone();
         // A half-written warning may yet turn out to be of another kind.
-        let warnings = (!self.held.ends_with(b"\n")).then(|| totals.warnings.clone());
+        let warnings = (!self.raw.held.ends_with(b"\n")).then(|| totals.warnings.clone());
         totals.add(&self.provisional, &self.spill, catalogue);
         Totals { warnings: warnings.unwrap_or(totals.warnings), ..totals }
     }
@@ -233,27 +233,30 @@ impl Tail {
             number,
             Source::default(),
             harvest,
-            if with_events { &self.recent } else { &[] },
+            if with_events { &self.raw.recent } else { &[] },
             spill,
         );
         // The collector reports a refusal, and expects a source for every file.
-        SourceScan { problem: None, ..scan }
+        let fingerprint = if with_events { self.fingerprint() } else { scan.fingerprint };
+        SourceScan { problem: None, fingerprint, ..scan }
     }
 
     /// The lines numbered in `wanted`, which is sorted. `file` is for those that are not in memory.
-    pub fn excerpt(&self, file: Option<&Source>, wanted: &[u64]) -> Vec<(u64, Vec<u8>)> {
+    pub fn excerpt(&self, file: Option<&Source>, wanted: &[u64]) -> Vec<(u64, String)> {
         let newlines = |text: &[u8]| memchr_iter(b'\n', text).count() as u64;
-        let is_whole = self.recent.len() as u64 == self.length();
-        let first = self.settled.lines + self.provisional.lines + 1 - newlines(&self.recent);
+        let is_whole = self.length() <= TAIL as u64;
+        let first = self.settled.lines + self.provisional.lines + 1 - newlines(&self.raw.recent);
         let (rest, late) = wanted.split_at(wanted.partition_point(|&line| line <= first && !is_whole));
-        let (early, between) = rest.split_at(rest.partition_point(|&line| line <= newlines(&self.opening)));
+        let (early, between) =
+            rest.split_at(rest.partition_point(|&line| line <= newlines(&self.raw.opening)));
         let mut found =
-            [read::pick(&self.opening[..], 1, early), read::pick(&self.recent[..], first, late)].concat();
+            [read::pick(&self.raw.opening[..], 1, early), read::pick(&self.raw.recent[..], first, late)]
+                .concat();
         if let Some(file) = file.filter(|_| !between.is_empty()) {
             let is_verbatim = file.read(&Control::default(), |text| text.is_verbatim) == Ok(true);
             found.extend(read::excerpt(file, is_verbatim, &self.settled.index, between));
         }
-        found
+        masked_lines(found)
     }
 
     fn size(&self) -> (usize, usize) {
@@ -293,16 +296,24 @@ impl Tail {
         (self.spill, self.trimmed) = (spill, self.size());
     }
 
-    /// For this release's [`Tail::load`] with the same catalogue.
+    /// For this release's [`Tail::load`] with the same catalogue. It holds no secret.
     pub fn save(&self) -> Vec<u8> {
-        let bytes = rmp_serde::to_vec_named(self).unwrap_or_default();
+        let saved = Saved { scan: self, raw: self.raw.without_secrets(self.fingerprint(), self.length()) };
+        let bytes = rmp_serde::to_vec_named(&saved).unwrap_or_default();
         [&xxhash_rust::xxh3::xxh3_64(&bytes).to_le_bytes(), &bytes[..]].concat()
     }
 
     /// `None` if the bytes are damaged.
     pub fn load(saved: &[u8]) -> Option<Self> {
         let (digest, bytes) = saved.split_first_chunk()?;
-        (xxhash_rust::xxh3::xxh3_64(bytes) == u64::from_le_bytes(*digest))
-            .then(|| rmp_serde::from_slice(bytes).ok())?
+        let is_sound = xxhash_rust::xxh3::xxh3_64(bytes) == u64::from_le_bytes(*digest);
+        let Saved::<Self> { scan, raw } = is_sound.then(|| rmp_serde::from_slice(bytes).ok())??;
+        Some(Self { raw, ..scan })
     }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved<T> {
+    scan: T,
+    raw: RawText,
 }

@@ -1,12 +1,14 @@
 //! An alignment as plain values, for the rules and reports that are written in Python.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::Alignment;
 use super::explain::{Difference, Stand};
 use super::gather::ProcessId;
 use super::identity::Identity;
-use crate::blocks::Lane;
+use crate::blocks::{Lane, Track};
 use crate::place::Place;
 use crate::scan::{Class, Scan, Sequence};
 
@@ -142,6 +144,15 @@ impl Alignment {
         let sequence = &self.members.get(member)?.sequence;
         let lane = Lane::new(sequence.track(Class::Collective), &scan.spill);
         (index < lane.len()).then(|| CallView::new(&lane, sequence, index))
+    }
+
+    /// Each member's records, and its collectives, after the line that `seen` gives for their source.
+    pub fn counts_after(&self, scan: &Scan, seen: &BTreeMap<usize, u64>) -> Vec<(usize, usize)> {
+        let count =
+            |track: &Track| track.len_after(|source| seen.get(&source).copied().unwrap_or(0), &scan.spill);
+        let counts =
+            |own: &Sequence| (own.tracks.values().map(count).sum(), count(own.track(Class::Collective)));
+        self.members.iter().map(|member| counts(&member.sequence)).collect()
     }
 
     pub fn summary(&self, scan: &Scan) -> Summary {
