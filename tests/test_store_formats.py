@@ -109,7 +109,7 @@ def test_its_jobs_go_on_where_they_were():
 
 def test_a_migration_that_is_killed_at_any_step():
     rows = plain_contents()
-    for _ in cut_stores("kill", "compact", every=5):
+    for _ in cut_stores("kill", "compact", every=3):
         assert attempts(ddptrace.open("store")) == FORMAT_1
         assert as_written(plain_contents()) == as_written(rows)
         Writer("store")
