@@ -56,7 +56,7 @@ class Input:
         if self.archive:
             return self.archive.location + os.fsencode(self.path.removeprefix(self.archive.path))
         parent, name = os.path.split(self.path)
-        return os.fsencode(resolved(os.path.abspath(parent)) / name)
+        return os.fsencode(os.path.join(resolved(os.path.abspath(parent)), name))
 
     @property
     def name(self) -> str:

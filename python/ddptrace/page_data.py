@@ -8,7 +8,7 @@ from typing import Literal
 Role = Literal["culprit", "waiting", "victim", "quiet"]
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Band:
     """Ranks that fared alike."""
 
@@ -21,7 +21,7 @@ class Band:
     seq: int | None
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Waiting:
     who: str
     call: str
@@ -31,7 +31,7 @@ class Waiting:
     needs_culprits: bool
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Moment:
     kind: Literal["cause", "echo"]
     time: str | None
@@ -40,21 +40,21 @@ class Moment:
     who: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Excerpt:
     file: str
     line: int
     lines: tuple[tuple[int, str], ...]
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class HostGroup:
     hosts: str
     size: int
     values: tuple[tuple[str, str], ...]
 
 
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class Detail:
     size: int = 0
     bands: tuple[Band, ...] = ()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ddptrace import _core, phrases
 from ddptrace.catalogue import DUMP, EXCEPTION, Catalogue, Signature
@@ -90,8 +90,7 @@ class Event:
         return int(text) if len(text) <= _LONGEST_NUMBER and text.removeprefix("-").isdecimal() else None
 
 
-@dataclass(frozen=True, slots=True)
-class Fingerprint:
+class Fingerprint(NamedTuple):
     """`rust/core/src/read/fingerprint.rs` documents the fields."""
 
     mark: Mark = (0, 0)
@@ -102,8 +101,7 @@ class Fingerprint:
     is_own_output: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Piped:
+class Piped(NamedTuple):
     digest: int
     """A hash of all of its text."""
     begins_with: frozenset[Mark]

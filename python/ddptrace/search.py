@@ -6,6 +6,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
 from ddptrace import phrases, rotation
@@ -14,6 +15,7 @@ from ddptrace.messages import Messages
 
 _STREAM = re.compile(r"(?:\.|(?<![A-Za-z])std)(err|out)(?:\.log|\.txt)?$|\.([eo])\d{3,}$")
 _OTHER_STREAM = {"err": "out", "out": "err", "e": "o", "o": "e"}
+_FEW = 100
 _ANY_DEPTH = re.compile(r"(?:^|(?<=/))\*\*(?:/+|$)")
 
 
@@ -34,6 +36,10 @@ def find(
     if siblings:
         known = {found.path for found in inputs}
         others = (path for found in unique.values() for path in _other_stream(found.path, known))
+        if len(unique) > _FEW:
+            # One listing of a folder costs less than asking it for thousands of names.
+            listing = cache(_names_in)
+            others = (it for it in others if os.path.basename(it) in listing(os.path.dirname(it)))
         beside = {
             it.identity: it
             for it in _plain_files(((path, os.path.dirname(path)) for path in others), outside)
@@ -61,6 +67,13 @@ def beside_store(found: list[Input], store: Path, own: tuple[bytes, ...], messag
             f"{phrases.first_of(guests)}: lies in the store's folder, {store}; read, but keep logs elsewhere"
         )
     return kept
+
+
+def _names_in(folder: str) -> set[str]:
+    try:
+        return set(os.listdir(folder or os.curdir))
+    except OSError:
+        return set()
 
 
 def _other_stream(path: str, known: set[str]) -> Iterator[str]:

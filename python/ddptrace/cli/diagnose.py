@@ -13,7 +13,6 @@ from ddptrace.cli import arguments, console
 from ddptrace.inputs import as_text
 from ddptrace.messages import Messages
 from ddptrace.model import Report
-from ddptrace.outputs import files
 from ddptrace.report import json, markdown, overview, text
 
 
@@ -50,6 +49,8 @@ def diagnose(options: Namespace) -> int:
 @contextmanager
 def reading(options: Namespace) -> Iterator[tuple[engine.Options, Messages]]:
     if options.html:
+        from ddptrace.outputs import files
+
         # Where its name was forgotten, this is the first of the logs.
         files.check(options.html, "incident page")
     messages = Messages()
@@ -84,6 +85,7 @@ def print_reports(reports: Sequence[Report], options: Namespace, *, is_stored: b
 
 def _write_pages(reports: Sequence[Report], path: Path) -> None:
     """With several jobs, each failed one gets a file of its own beside `path`."""
+    from ddptrace.outputs import files
     from ddptrace.report import html
 
     failed = [it for it in reports if it.verdict.cause != "none"] or reports[:1]

@@ -68,6 +68,7 @@ class Rank:
         return Culprit(self.rank, self.host, self.pid, self.device)
 
 
+@lru_cache(maxsize=1 << 14)
 def is_address(host: str) -> bool:
     return bool(re.fullmatch(r"\d{1,3}(\.\d{1,3}){3}|[0-9a-fA-F.]*:[0-9a-fA-F.:]*", host))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ddptrace import rotation
 from ddptrace.jobs.names import Name
@@ -14,8 +14,7 @@ from ddptrace.scan import Source
 _MOST_COMPARED = 4
 
 
-@dataclass
-class Copies:
+class Copies(NamedTuple):
     originals: dict[Source, Source]
     """Each copy, with a file of the job that it is a copy of."""
     merged: list[list[Source]]

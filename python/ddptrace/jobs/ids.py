@@ -14,13 +14,13 @@ from dataclasses import replace
 from ddptrace.jobs.names import Name, is_likely_id
 from ddptrace.scan import Source
 
-# These tell a job's files apart, not its runs.
-_STREAM_WORDS = re.compile(
+# Few runs need these patterns, so they are compiled on use. The first words tell a job's files apart, not its runs.
+_STREAM_WORDS = (
     r"(?i)(?<![a-z0-9])(?:(?:std)?(?:out|err)s?|outputs?|errors?|logs?|job|slurm|nccl|debug)(?![a-z0-9])"
 )
-_PART = re.compile(r"(?i)(?<![a-z])(?:rank|node|task|worker|proc|host)[-_]?\d+")
-_HOST_OR_TASK = re.compile(r"(?i)(?<![a-z0-9])(?:[a-z][a-z0-9]*?[-_]?\d{2,}|\d+)(?![a-z0-9])")
-_SETTING = re.compile(r"(?i)lr|bs|seed|epoch|step|iter|ckpt|ctx|len|seq|run|exp|trial|fold|v\d")
+_PART = r"(?i)(?<![a-z])(?:rank|node|task|worker|proc|host)[-_]?\d+"
+_HOST_OR_TASK = r"(?i)(?<![a-z0-9])(?:[a-z][a-z0-9]*?[-_]?\d{2,}|\d+)(?![a-z0-9])"
+_SETTING = r"(?i)lr|bs|seed|epoch|step|iter|ckpt|ctx|len|seq|run|exp|trial|fold|v\d"
 _SURE_LENGTH = 5
 
 
@@ -40,7 +40,8 @@ def settle(parsed: dict[Source, Name]) -> dict[Source, Name]:
             bearers[name.folder, name.job_id].append(source)
     settled = dict(parsed)
     for (_, number), sources in bearers.items():
-        camps = _camps(number, {it: parsed[it] for it in sources})
+        is_guess = any(parsed[it].basis == "guessed" for it in sources)
+        camps = _camps(number, {it: parsed[it] for it in sources}) if is_guess else {"": sources}
         for subject, camp in camps.items():
             for source in camp:
                 is_doubted = len(camps) > 1 and parsed[source].basis == "guessed"
@@ -51,7 +52,7 @@ def settle(parsed: dict[Source, Name]) -> dict[Source, Name]:
 
 def folder_subject(source: Source, name: Name) -> str:
     """The same for `out/` and `err/`, but not for `alice/` and `bob/`."""
-    return _words(_PART.sub("", _without_processes(name.folder.name, [source])))
+    return _words(re.sub(_PART, "", _without_processes(name.folder.name, [source])))
 
 
 def _camps(number: str, names: dict[Source, Name]) -> dict[str, list[Source]]:
@@ -82,12 +83,14 @@ def _camps(number: str, names: dict[Source, Name]) -> dict[str, list[Source]]:
 def _subject(stem: str, number: str) -> str:
     before, _, after = stem.partition(number)
     if is_likely_id(number):
-        after = _HOST_OR_TASK.sub(lambda it: it[0] if _SETTING.match(it[0]) else "", _PART.sub("", after))
-    return _words(_PART.sub("", f"{before} {after}"))
+        after = re.sub(
+            _HOST_OR_TASK, lambda it: it[0] if re.match(_SETTING, it[0]) else "", re.sub(_PART, "", after)
+        )
+    return _words(re.sub(_PART, "", f"{before} {after}"))
 
 
 def _words(text: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", _STREAM_WORDS.sub("", text)))
+    return " ".join(re.findall(r"[^\W_]+", re.sub(_STREAM_WORDS, "", text)))
 
 
 def _without_processes(text: str, sources: Iterable[Source], number: str = "") -> str:
@@ -104,7 +107,9 @@ def _are_rivals(members: Sequence[Sequence[Source]], names: dict[Source, Name], 
     """Whether two of the names hold the same rank, each in a process of its own."""
     if any(names[own[0]].basis != "guessed" for own in members):
         return False
-    stems = {_words(_PART.sub("", _without_processes(names[own[0]].stem, own, number))) for own in members}
+    stems = {
+        _words(re.sub(_PART, "", _without_processes(names[own[0]].stem, own, number))) for own in members
+    }
     if len(stems) == 1 and is_likely_id(number):
         # A requeued job has its ranks again, in other hosts' files.
         return False

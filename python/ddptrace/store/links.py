@@ -8,7 +8,9 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import polars as pl
 
 from ddptrace import rotation
 from ddptrace.inputs import Input
@@ -104,7 +106,9 @@ def owners(catalog: Catalog, files: Sequence[Input]) -> list[list[Entry]]:
     """For each file, the entries that were read from it or from within it."""
     wanted = [(_link(it.location), _of_archive(it)) for it in files]
     holders = catalog.holders({link for pair in wanted for link in pair})
-    entries = catalog.entries({stamp for stamps in holders.values() for stamp in stamps})
+    # Most of an entry is its links, which nobody who asks this needs.
+    lean = replace(catalog, frame=catalog.frame.with_columns(pl.col("links").list.head(0)))
+    entries = lean.entries({stamp for stamps in holders.values() for stamp in stamps})
     return [[entries[stamp] for link in pair for stamp in holders.get(link, ())] for pair in wanted]
 
 
