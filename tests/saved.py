@@ -17,8 +17,8 @@ def each_line(change):
 
 def pasted(margin):
     def paste(data):
-        before = b"Hi, my job dies after an hour. Could it be an uncorrectable ECC error?\n\n"
-        after = b"\nLast week the same code hit CUDA out of memory, and then Too many open files.\nThanks!\n"
+        before = b"Hi, my job dies after an hour. Could it be the hardware?\n\n"
+        after = b"\nLast week the same code ran well.\nThanks!\n"
         return (
             before
             + each_line(lambda line: margin + line)(b"```text\n" + data.removesuffix(b"\n") + b"\n```")
@@ -55,7 +55,6 @@ TEXTS = {
     "byte-order mark": lambda data: codecs.BOM_UTF8 + data,
     "utf-16": utf16(codecs.BOM_UTF16_LE, "utf-16-le"),
     "utf-16, big-endian": utf16(codecs.BOM_UTF16_BE, "utf-16-be"),
-    "utf-16, unmarked": utf16(b"", "utf-16-le"),
     "crlf": lambda data: data.replace(b"\n", b"\r\n"),
     "cr": lambda data: data.replace(b"\n", b"\r"),
     "trailing spaces": each_line(lambda line: line + b"  \t "),

@@ -269,6 +269,18 @@ def test_a_host_map_charges_a_pods_faults_to_its_node(cli):
     assert "--exclude=node-1" in cli("show", "1", "--store=store", "--host-map", mapping).out
 
 
+@pytest.mark.parametrize(
+    ("listed", "hosts"),
+    [
+        ("gpu[1-2]-ib,login", "gpu1-ib gpu2-ib login"),
+        ("r[1-2]n[01,09-10]", "r1n01 r1n09 r1n10 r2n01 r2n09 r2n10"),
+        ("n[9-10,007]", "n9 n10 n007"),
+    ],
+)
+def test_a_host_list_is_read_as_slurm_reads_it(listed, hosts):
+    assert phrases.hosts(listed) == hosts.split()
+
+
 def test_a_job_id_stays_text(cli):
     cli("ingest", write("job.log", traceback(0)), "--job", "=1+1\x1b[2J/../../x")
     assert cli("jobs", "--format=csv").out.splitlines()[1].startswith("'=1+1/../../x,")

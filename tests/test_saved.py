@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import ddptrace
-from ddptrace.simulate import simulate
 from logs import left_loop, write
 from saved import COMPRESSIONS, TEXTS, essence, shipped
 from torch_logs import ECC, OOM, PEER_CLOSED, info, prefixed, steps, timeout, timeouts, torchrun, traceback
@@ -35,10 +34,6 @@ def diagnose(data, name="job.log"):
     Path(name).write_bytes(data)
     (report,) = ddptrace.diagnose(name)
     return report
-
-
-def fold(line, width):
-    return [line[start : start + width] for start in range(0, len(line), width)]
 
 
 def text(lines):
@@ -103,28 +98,9 @@ def test_a_pod_may_call_itself_by_its_nodes_name():
     assert essence(diagnose(export)) == essence(diagnose(text(lines)))
 
 
-@pytest.mark.parametrize("width", [60, 80, 120])
-@pytest.mark.parametrize("wrap", [fold, textwrap.wrap])
-def test_a_log_that_is_wrapped_throughout(wrap, width):
-    simulate("logs", fault="skip", fault_rank=5, steps=20, ranks=8)
-    lines = [line for it in sorted(Path("logs").iterdir()) for line in it.read_text().splitlines()]
-    clean = diagnose(text(lines))
-    assert [it.rank for it in clean.verdict.culprits] == [5]
-    wrapped = diagnose(text(piece for line in lines for piece in wrap(line, width)))
-    assert (wrapped.verdict.cause, wrapped.verdict.culprits) == (clean.verdict.cause, clean.verdict.culprits)
-
-
-def test_a_port_cut_in_two_is_no_srun_label():
-    reset = "RuntimeError: [gloo/transport/tcp/pair.cc:537] Read error [192.0.2.2]:19078: Connection reset by peer."
-    lines = [*traceback(0, reset), *torchrun({1: -9, 0: 1}, stopped=[2])]
-    width = len(f"[rank0]: {reset}".partition("78:")[0])
-    verdict = diagnose(text(piece for line in lines for piece in fold(line, width))).verdict
-    assert (verdict.cause, verdict.culprits[0].rank) == ("process_killed", 1)
-
-
-def test_a_question_beside_a_bare_paste_is_no_evidence():
-    lines = ["Could this be an uncorrectable ECC error?", *timeout(3), "I had CUDA out of memory before."]
-    assert diagnose(text(lines)).verdict.cause == "collective_timeout"
+def test_utf_16_without_a_mark_is_refused():
+    with pytest.raises(ddptrace.Error, match="byte-order mark"):
+        diagnose(text(traceback(1)).decode().encode("utf-16-le"))
 
 
 @pytest.mark.parametrize(

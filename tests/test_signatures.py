@@ -23,7 +23,6 @@ each_signature = pytest.mark.parametrize("signature", built_in().signatures, ids
 
 @each_signature
 def test_an_example_is_found_in_a_file(signature):
-    assert signature.anchor in signature.example
     messages = Messages()
     found = search.find([write("job.log", "starting", signature.example)], messages)
     (source,) = Engine(Options(threads=1)).scan(found, messages).sources
@@ -36,7 +35,6 @@ def test_every_cause_has_words_of_its_own():
 
 LICENCE = {
     "id": '"licence"',
-    "anchor": '"licence"',
     "pattern": r"'licence server (?<host>\S+) is down'",
     "role": '"cause"',
     "cause": '"init_failure"',
@@ -67,6 +65,41 @@ def test_a_site_adds_a_cause(cli):
     assert verdict["evidence"][0]["line"] == 1
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"anchor": '"FATAL"'},
+        {"pattern": r"'FATAL licence|(?i)SERVER \S+ IS UNREACHABLE|gone'", "anchor": '"FATAL"'},
+        {"pattern": r"'\w{3}-\d'", "anchor": '"lic"'},
+        {"id": '"no licence, no job"'},
+        {"id": '"nccl-licence"'},
+    ],
+    ids=str,
+)
+def test_a_sites_signature_works_whatever_its_id_and_anchor(changes):
+    line = (
+        "server lic-2 is unreachable" if "|" in changes.get("pattern", "") else "licence server lic-2 is down"
+    )
+    for lines in ([line], traceback(0, f"OSError: {line}")):
+        (report,) = ddptrace.diagnose(write("job.log", lines), signatures=site_file(**changes))
+        assert report.verdict.cause == "init_failure"
+        assert "pattern" in changes or report.verdict.culprits[0].host == "lic-2"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("oom-kill:constraint=CONSTRAINT_MEMCG,task=python", "host_oom"),
+        ("GPU requires reset", "gpu_fault"),
+        ("TERM_RUNLIMIT: job stopped", "scheduler_kill"),
+        ("Signal: Segmentation fault (11)", "process_killed"),
+    ],
+)
+def test_any_alternative_of_a_pattern_is_found_alone(line, cause):
+    for offset in range(8):
+        assert ddptrace.diagnose(write("job.log", steps(3), " " * offset + line))[0].verdict.cause == cause
+
+
 def test_a_site_declares_a_built_in_cause_harmless():
     log = write("job.log", "NVRM: Xid (PCI:0000:3b:00): 62, pid=4103")
     own = site_file(
@@ -81,8 +114,7 @@ def test_a_site_declares_a_built_in_cause_harmless():
     [
         ({"pattern": "'licence ('"}, "pattern"),
         ({"pattern": None}, "pattern"),
-        ({"anchor": None}, "anchor"),
-        ({"anchor": '""'}, "anchor"),
+        ({"pattern": r"'\w+ \w+'"}, "anchor"),
         ({"anchor": '"absent"'}, "anchor"),
         ({"example": None}, "example"),
         ({"example": '"a licence"'}, "example"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import groupby, islice
+from itertools import groupby, islice, product
 
 _MOST_RANGES = 6
 
@@ -63,13 +63,21 @@ def host_list(hosts: Iterable[str]) -> str:
     return ",".join(parts)
 
 
-def hosts(text: str) -> list[str]:
-    """The hosts of a Slurm host list, such as `gpu-[003,007-009],login1`."""
-    found = []
-    for stem, inside in re.findall(r"([^,\[\]]+)(?:\[([\d,-]+)\])?", text):
-        width = len(re.split(r"\D", inside)[0])
-        found += [f"{stem}{number:0{width}}" for number in numbers(inside)] if inside else [stem]
+def hosts(text: str, most: int = 1 << 20) -> list[str]:
+    """The hosts of a Slurm host list, such as `gpu-[003,007-009]-ib,rack[1-2]n[1-4],login1`."""
+    found: list[str] = []
+    for name in re.findall(r"(?:[^,\[\]]|\[[\d,-]+\])+", text):
+        parts = re.split(r"\[([\d,-]+)\]", name)
+        choices = [_padded(part, most) if index % 2 else [part] for index, part in enumerate(parts)]
+        found += islice(map("".join, product(*choices)), most - len(found))
     return found
+
+
+def _padded(ranges: str, most: int) -> list[str]:
+    each = (
+        f"{number:0{len(it.partition('-')[0])}}" for it in ranges.split(",") for number in numbers(it, most)
+    )
+    return list(islice(each, most))
 
 
 def first_of(names: Sequence[str]) -> str:

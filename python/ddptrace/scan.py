@@ -84,6 +84,11 @@ class Event:
     def lead(self) -> str:
         return self.text[: self.start]
 
+    @property
+    def signatures(self) -> list[str]:
+        """The ids of those that a traceback's exception matches."""
+        return [it for it in self.fields.get("signatures", "").split("\n") if it]
+
     def number(self, field: str) -> int | None:
         """A mangled line can put anything in a field."""
         text = self.fields.get(field, "")

@@ -40,7 +40,7 @@ class Symptoms:
         self._runs = {run.source.number: run for run in case.attempt.runs}
         self._chains: dict[tuple[int, str], list[Event]] = defaultdict(list)
         for chain in case.find(EXCEPTION.id):
-            for name in set(chain.fields["signatures"].split()):
+            for name in set(chain.signatures):
                 self._chains[chain.source, name].append(chain)
         self.successes = {
             it.source: it.last_line for it in case.find("success") if self._is_final_success(it)
@@ -177,7 +177,7 @@ class Symptoms:
 
     def _is_explained(self, exception: Event) -> bool:
         catalogue = self._case.scan.catalogue
-        found = [catalogue.by_id[name] for name in exception.fields["signatures"].split()]
+        found = [catalogue.by_id[name] for name in exception.signatures]
         if any(
             it.role in ("cause", "harmless") for it in found
         ) or "multiprocessing/spawn.py" in exception.fields.get("innermost", ""):

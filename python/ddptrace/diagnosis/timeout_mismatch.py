@@ -49,7 +49,11 @@ def by_frames(trial: Trial) -> Verdict | None:
     if not case.find("gloo-timeout"):
         return None
     for event in case.find(EXCEPTION.id):
-        if "gloo-" in event.fields["signatures"] and "callee" in event.fields and (rank := case.who(event)):
+        if (
+            any(it.startswith("gloo-") for it in event.signatures)
+            and "callee" in event.fields
+            and (rank := case.who(event))
+        ):
             camps[event.fields["callee"]].append(Wait(event, rank, None, None))
     ranks = {wait.rank for own in camps.values() for wait in own}
     # The two ends of a transfer are meant to make different calls.

@@ -27,6 +27,10 @@ _MERGED = (
 )
 
 
+# A line with one of these may be about another process than its writer.
+_ABOUT_OTHERS = {"host", "pid", "rank", "local_rank", "tasks", "code"}
+
+
 class Roster:
     def __init__(self, attempt: Attempt, *, has_subgroups: bool) -> None:
         self._claims = Claims(attempt, has_subgroups=has_subgroups)
@@ -35,7 +39,7 @@ class Roster:
             # Most of a large job's events are NCCL's settings, several from each process.
             known: dict[Hashable, Rank] = {}
             for event in run.events:
-                if not event.signature.id.startswith("nccl-"):
+                if event.origin.pid is None or event.fields.keys() & _ABOUT_OTHERS:
                     said[event] = self._claims.of(event, run)
                 elif event.origin in known:
                     said[event] = known[event.origin]

@@ -1,20 +1,21 @@
 //! The signatures, and the search for them in three stages.
 //!
-//! A few short anchors that signatures share find candidate lines at memory speed. The literal text with which
-//! each pattern begins then picks the patterns worth running, and only those are ever compiled.
+//! Anchors, which are literals that a match must hold, find candidate lines at memory speed. The literal text with
+//! which each pattern begins then picks the patterns worth running, and only those are ever compiled. Both are derived
+//! from the patterns.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use memchr::memmem::Finder;
 use regex::bytes::{Regex, RegexBuilder};
-use regex_syntax::hir::Look;
 use regex_syntax::hir::literal::{Extractor, Literal};
+use regex_syntax::hir::{Hir, Look};
 use serde::{Deserialize, Serialize};
 
 use super::anchors::Anchors;
 use super::literals::{self, Literals};
+use super::required::{Required, required};
 use crate::{Error, Result};
 
 /// The hole that overwriting or truncation leaves in a file.
@@ -33,7 +34,6 @@ const CORE_ANCHORS: [&[u8]; 10] = [
     b"Root Cause",
     b"(local_rank",
 ];
-const SHORTEST_ANCHOR: usize = 3;
 const LONGEST_LITERAL: usize = 16;
 const MOST_MATCHES: usize = 64;
 /// The longest text, in bytes, that is kept of a line or a field.
@@ -43,6 +43,8 @@ pub const TEXT_LIMIT: usize = 1500;
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Signature {
     pub id: String,
+    /// Text that every matching line holds, for a pattern from which none can be derived.
+    #[serde(default)]
     pub anchor: String,
     pub pattern: String,
     pub example: String,
@@ -76,14 +78,15 @@ pub struct Catalogue {
     patterns: Vec<OnceLock<Option<Regex>>>,
     anchors: Anchors,
     literals: Literals,
-    /// Signatures whose pattern begins with no usable literal. They run wherever their anchor is.
-    unindexed: Vec<(usize, Finder<'static>)>,
+    /// Signatures whose pattern begins with no usable literal. They run wherever one of their anchors is.
+    unindexed: Vec<(usize, Vec<Required>)>,
 }
 
 impl Catalogue {
     /// Takes each file's name and text. Of two matches that overlap, the earlier entry's wins.
     pub fn parse(files: &[(String, String)]) -> Result<Self> {
         let (mut signatures, mut literals, mut unindexed) = (Vec::new(), Literals::new(), Vec::new());
+        let mut anchors: Vec<_> = CORE_ANCHORS.map(|it| Required::Exact(it.into())).into();
         for (name, text) in files {
             let file: File = toml::from_str(text).map_err(|error| {
                 let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
@@ -98,20 +101,22 @@ impl Catalogue {
                 let mut signature: Signature =
                     entry.try_into().map_err(|error: toml::de::Error| invalid(error.message().into()))?;
                 signature.meaning.insert("file".into(), name.as_str().into());
-                match prefixes(&signature).map_err(invalid)? {
+                let tree = syntax_tree(&signature.pattern).map_err(invalid)?;
+                let own = anchors_of(&signature, &tree).map_err(invalid)?;
+                anchors.extend_from_slice(&own);
+                match prefixes(&tree) {
                     Some(own) => own.into_iter().for_each(|literal| literals.add(literal, signatures.len())),
-                    None => unindexed.push((signatures.len(), Finder::new(&signature.anchor).into_owned())),
+                    None => unindexed.push((signatures.len(), own)),
                 }
                 signatures.push(signature);
             }
         }
-        let own = signatures.iter().map(|it| it.anchor.as_bytes());
-        let anchors = Anchors::new(CORE_ANCHORS.into_iter().chain(own).collect())?;
+        let anchors = Anchors::new(anchors)?;
         let patterns = signatures.iter().map(|_| OnceLock::new()).collect();
         Ok(Self { signatures, patterns, anchors, literals, unindexed })
     }
 
-    /// The offset of the first anchor in `text`.
+    /// An offset within an anchor, in the first line of `text` that has one.
     #[inline]
     pub fn anchor(&self, text: &[u8]) -> Option<usize> {
         self.anchors.find(text)
@@ -120,8 +125,9 @@ impl Catalogue {
     /// Fills `candidates` with the signatures that may match. Returns the offset before which none can.
     pub(super) fn candidates(&self, text: &[u8], candidates: &mut Vec<usize>) -> usize {
         candidates.clear();
-        candidates
-            .extend(self.unindexed.iter().filter_map(|(number, anchor)| anchor.find(text).map(|_| number)));
+        candidates.extend(
+            self.unindexed.iter().filter(|(_, own)| own.iter().any(|it| it.is_in(text))).map(|it| it.0),
+        );
         let mut earliest = if candidates.is_empty() { text.len() } else { 0 };
         self.literals.find(text, |at, owner| {
             earliest = earliest.min(at);
@@ -175,24 +181,32 @@ pub fn kept(text: &[u8]) -> String {
     String::from_utf8_lossy(&text[..text.len().min(TEXT_LIMIT)]).into_owned()
 }
 
-/// Checks the entry, and returns the literals with which every match begins, if there are such.
-fn prefixes(signature: &Signature) -> std::result::Result<Option<Vec<Vec<u8>>>, String> {
-    if signature.anchor.len() < SHORTEST_ANCHOR || signature.anchor.contains('\n') {
-        return Err(format!("the anchor must be at least {SHORTEST_ANCHOR} characters of one line"));
-    }
+fn syntax_tree(pattern: &str) -> std::result::Result<Hir, String> {
     let mut parser = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build();
-    let tree = parser.parse(&signature.pattern).map_err(|error| {
+    parser.parse(pattern).map_err(|error| {
         let text = error.to_string();
         format!("the pattern is not valid: {}", text.rsplit("error: ").next().unwrap_or_default())
-    })?;
+    })
+}
+
+fn anchors_of(signature: &Signature, tree: &Hir) -> std::result::Result<Vec<Required>, String> {
+    let given =
+        || Required::exact(signature.anchor.clone().into()).filter(|_| !signature.anchor.contains('\n'));
+    required(tree).or_else(|| Some(vec![given()?])).ok_or_else(|| {
+        "the pattern can match without three literal characters in a row, so it needs an `anchor` of that length".into()
+    })
+}
+
+/// The literals with which every match begins, if there are such.
+fn prefixes(tree: &Hir) -> Option<Vec<Vec<u8>>> {
     let found =
-        Extractor::new().limit_literal_len(LONGEST_LITERAL).limit_total(48).limit_class(4).extract(&tree);
+        Extractor::new().limit_literal_len(LONGEST_LITERAL).limit_total(48).limit_class(4).extract(tree);
     let is_positional = tree.properties().look_set().contains(Look::Start);
     let usable = |literals: &&[Literal]| {
         !is_positional && literals.iter().all(|literal| literal.len() >= literals::SHORTEST)
     };
-    Ok(found
+    found
         .literals()
         .filter(usable)
-        .map(|literals| literals.iter().map(|literal| literal.as_bytes().to_vec()).collect()))
+        .map(|literals| literals.iter().map(|literal| literal.as_bytes().to_vec()).collect())
 }

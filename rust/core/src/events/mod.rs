@@ -5,7 +5,9 @@ mod catalogue;
 mod fold;
 mod literals;
 mod observer;
+mod phrases;
 mod progress;
+mod required;
 mod tracebacks;
 
 pub use catalogue::{Catalogue, NUL_RUN, Signature};

@@ -8,7 +8,6 @@ use foldhash::HashMap;
 use super::catalogue::{Catalogue, Hit, TEXT_LIMIT, kept};
 use super::fold::{Events, Identity};
 use super::tracebacks::{Context, Tracebacks};
-use crate::parse::likeness::is_remark;
 use crate::parse::origin::{self, Origin};
 use crate::secrets::masked;
 
@@ -102,10 +101,7 @@ impl<'a> Observer<'a> {
             (outer.clone(), None)
         };
         let (indent, text) = text.split_at(text.len() - text.trim_ascii_start().len());
-        let mut hits = self.hits(text);
-        if !hits.is_empty() && line.writer == 0 && scope.1.is_none() && is_remark(text) {
-            hits.clear();
-        }
+        let hits = self.hits(text);
         if scope.1.is_some() {
             self.tracebacks
                 .explain(&outer, hits.iter().map(|hit| self.catalogue.signatures[hit.signature].id.as_str()));

@@ -260,7 +260,7 @@ impl Lane {
             for place in FRAME_FIELDS {
                 fields.entry(place.into()).and_modify(|frame| *frame = masked_string(frame));
             }
-            fields.insert("signatures".into(), signatures.join(" "));
+            fields.insert("signatures".into(), signatures.join("\n"));
             let identity = Identity {
                 signature: None,
                 origin: &origin,

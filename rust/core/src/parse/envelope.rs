@@ -62,7 +62,7 @@ pub fn parse(line: &[u8], floor: usize, at: usize) -> Option<Envelope<'_>> {
     }
 }
 
-pub(super) fn behind_location(text: &[u8]) -> Option<(usize, Writer<'_>)> {
+pub fn behind_location(text: &[u8]) -> Option<(usize, Writer<'_>)> {
     let from = text.len().saturating_sub(LOCATION_LIMIT);
     memchr::memrchr_iter(b']', &text[from..]).find_map(|at| with_device(&text[..=from + at]))
 }

@@ -4,7 +4,6 @@ pub mod call;
 pub mod cursor;
 pub mod envelope;
 pub mod lifecycle;
-pub mod likeness;
 pub mod origin;
 pub mod python;
 pub mod record;

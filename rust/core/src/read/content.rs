@@ -2,7 +2,6 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use encoding_rs::{UTF_16BE, UTF_16LE};
 use flate2::bufread::GzDecoder;
 use memchr::memmem::find;
 
@@ -32,7 +31,7 @@ pub enum Decoder {
     Zstd,
     Xz,
     Bzip2,
-    Utf16 { is_big_endian: bool },
+    Utf16,
 }
 
 impl Content {
@@ -51,11 +50,12 @@ impl Content {
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] | [b'P', b'K', 7, 8, ..] => Self::Zip,
             _ if is_tar(head) => Self::Tar,
             _ if is_dump(head) => Self::Dump,
-            _ => match utf16(head) {
-                Some(is_big_endian) => Self::Encoded(Decoder::Utf16 { is_big_endian }),
-                None if is_binary(filled) => Self::Binary,
-                None => Self::Text,
-            },
+            // Invalid UTF-8 may begin like a byte-order mark, and then has no NULs.
+            [0xff, 0xfe, rest @ ..] | [0xfe, 0xff, rest @ ..] if rest.is_empty() || rest.contains(&0) => {
+                Self::Encoded(Decoder::Utf16)
+            }
+            _ if is_binary(filled) => Self::Binary,
+            _ => Self::Text,
         }
     }
 }
@@ -88,23 +88,6 @@ fn is_tensors(head: &[u8]) -> bool {
     }
 }
 
-/// Whether it is big-endian, if it is UTF-16. Without a byte-order mark, it must be mostly ASCII.
-fn utf16(head: &[u8]) -> Option<bool> {
-    let pairs = head.as_chunks::<2>().0;
-    let is_ascii = |low: usize| {
-        let fits =
-            |pair: &&[u8; 2]| pair[1 - low] == 0 && matches!(pair[low], 0x09..=0x0d | 0x1b | 0x20..=0x7e);
-        pairs.len() > 8 && pairs.iter().filter(fits).count() * 2 > pairs.len() && !pairs.contains(&[0, 0])
-    };
-    match head {
-        [0xff, 0xfe, 0, 0, ..] => None,
-        // Invalid UTF-8 may begin like the mark, and then has no NULs.
-        [0xff, 0xfe, rest @ ..] if rest.is_empty() || rest.contains(&0) => Some(false),
-        [0xfe, 0xff, rest @ ..] if rest.is_empty() || rest.contains(&0) => Some(true),
-        _ => [false, true].into_iter().find(|&is_big_endian| is_ascii(is_big_endian.into())),
-    }
-}
-
 /// Logs hold NUL runs, colour codes and invalid UTF-8, so none of those decides; scattered control bytes do.
 fn is_binary(head: &[u8]) -> bool {
     let is_odd = |&byte: &u8| byte < 0x20 && !matches!(byte, 0 | 0x07..=0x0d | 0x1b);
@@ -121,7 +104,7 @@ impl Decoder {
             Self::Zstd => "zstd",
             Self::Xz => "xz",
             Self::Bzip2 => "bzip2",
-            Self::Utf16 { .. } => "UTF-16",
+            Self::Utf16 => "UTF-16",
         }
     }
 
@@ -140,11 +123,7 @@ impl Decoder {
                 Box::new(liblzma::bufread::XzDecoder::new_stream(raw, streams))
             }
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(raw)),
-            Self::Utf16 { is_big_endian } => Box::new(
-                encoding_rs_io::DecodeReaderBytesBuilder::new()
-                    .encoding(Some(if is_big_endian { UTF_16BE } else { UTF_16LE }))
-                    .build(raw),
-            ),
+            Self::Utf16 => Box::new(encoding_rs_io::DecodeReaderBytes::new(raw)),
         })
     }
 }

@@ -28,7 +28,7 @@ pub enum Problem {
 
 impl Problem {
     pub fn binary() -> Self {
-        Self::Binary("a binary file, not a log".into())
+        Self::Binary("a binary file, not a log in UTF-8 or in UTF-16 with a byte-order mark".into())
     }
 
     pub fn shrunk() -> Self {

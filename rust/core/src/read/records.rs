@@ -13,7 +13,7 @@ use super::Problem;
 use super::lines::LINE_LIMIT;
 use super::shipped::{self, Record};
 use crate::parse::envelope::is_host_byte;
-use crate::parse::likeness::is_output;
+use crate::parse::{envelope, origin, python};
 
 /// Docker splits a line at this many bytes.
 const DOCKER_PIECE: usize = 16 << 10;
@@ -123,6 +123,13 @@ fn is_one_line(record: &Record) -> bool {
 
 fn shows_export(record: &Record) -> bool {
     record.may_be_own && is_one_line(record) && is_output(&record.text)
+}
+
+/// Whether a launcher, NCCL or Python printed the line, rather than the program's own logger.
+fn is_output(line: &[u8]) -> bool {
+    let line = origin::plain(line);
+    let text = line.trim_ascii();
+    origin::unwrap(text).1 > 0 || python::header(text) == Some(0) || envelope::behind_location(text).is_some()
 }
 
 /// Each writer's are compared on their own, since an export may list one writer after another.

@@ -1,5 +1,5 @@
-//! Makes plain lines of a text that has none: one with carriage returns for line ends, a shipper's records, a paste
-//! among prose, or wrapped lines. The stages run in that order, and none changes a line's number.
+//! Makes plain lines of a text that has none: one with carriage returns for line ends, or a shipper's records.
+//! Neither changes a line's number.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -10,9 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::content::HEAD_LENGTH;
 use super::lines::LINE_LIMIT;
-use super::paste::Paste;
 use super::records::Records;
-use super::reflow::Reflow;
 use super::{Problem, shipped};
 
 const READ_SIZE: u64 = 128 << 10;
@@ -21,23 +19,14 @@ const READ_SIZE: u64 = 128 << 10;
 pub struct Form {
     has_returns: bool,
     records: Option<Records>,
-    paste: Option<Paste>,
-    reflow: Option<Reflow>,
 }
 
 impl Form {
     pub fn sniff(head: &[u8]) -> Result<Self, Problem> {
         let head = &head[..head.len().min(HEAD_LENGTH)];
         let has_returns = has_returns(head);
-        let mut lines: Vec<&[u8]> = head.split(|&it| it == b'\n' || (has_returns && it == b'\r')).collect();
-        if let records @ Some(_) = Records::sniff(&lines)? {
-            return Ok(Self { has_returns, records, ..Self::default() });
-        }
-        let paste = Paste::sniff(&lines).filter(|_| !head.starts_with(b"### Job "));
-        if let Some(mut paste) = paste {
-            lines.retain(|line| paste.keeps(line));
-        }
-        Ok(Self { has_returns, records: None, paste, reflow: Reflow::sniff(&lines) })
+        let lines: Vec<&[u8]> = head.split(|&it| it == b'\n' || (has_returns && it == b'\r')).collect();
+        Ok(Self { has_returns, records: Records::sniff(&lines)? })
     }
 
     pub fn is_plain(&self) -> bool {
@@ -45,30 +34,18 @@ impl Form {
     }
 
     fn is_by_line(&self) -> bool {
-        self.records.is_some() || self.paste.is_some() || self.reflow.is_some()
+        self.records.is_some()
     }
+}
 
-    fn convert(&mut self, text: &[u8]) -> Vec<u8> {
-        let mut out = Vec::with_capacity(text.len());
-        for whole in text.split_inclusive(|&byte| byte == b'\n') {
-            let (line, end) = whole.split_at(whole.len() - usize::from(whole.ends_with(b"\n")));
-            let line = if self.paste.as_mut().is_none_or(|it| it.keeps(line)) { line } else { b"" };
-            match (&mut self.records, &mut self.reflow) {
-                (Some(records), _) => records.push(line, &mut out),
-                (_, Some(reflow)) => {
-                    reflow.push(line, &mut out);
-                    if end.is_empty() {
-                        reflow.flush(&mut out);
-                        out.pop();
-                    }
-                    continue;
-                }
-                _ => out.extend_from_slice(line),
-            }
-            out.extend_from_slice(end);
-        }
-        out
+fn unwrapped(records: &mut Records, text: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(text.len());
+    for whole in text.split_inclusive(|&byte| byte == b'\n') {
+        let (line, end) = whole.split_at(whole.len() - usize::from(whole.ends_with(b"\n")));
+        records.push(line, &mut out);
+        out.extend_from_slice(end);
     }
+    out
 }
 
 /// Whether carriage returns end its lines. A progress bar has them too, but says the same again with other numbers.
@@ -107,8 +84,7 @@ impl Unwrapper {
     /// The text that these bytes add. No more may ever come, so only half a line is held back.
     pub fn push<'a>(&mut self, bytes: &'a [u8]) -> Result<Cow<'a, [u8]>, Problem> {
         let mut text = self.push_part(bytes)?;
-        if let Some(Form { records, reflow, .. }) = &mut self.form {
-            reflow.iter_mut().for_each(|reflow| reflow.flush(text.to_mut()));
+        if let Some(Form { records, .. }) = &self.form {
             let is_whole = |line: &[u8]| line.ends_with(b"}") && shipped::parse(line).is_some();
             if records.is_some() && is_whole(&self.unfinished) {
                 text.to_mut().extend(self.take(self.unfinished.len()));
@@ -144,9 +120,8 @@ impl Unwrapper {
     /// The text that only the end of the file completes.
     pub fn finish(&mut self) -> Vec<u8> {
         let mut out = self.take(self.unfinished.len());
-        if let Some(Form { records, reflow, .. }) = &mut self.form {
-            records.iter_mut().for_each(|records| records.flush(&mut out));
-            reflow.iter_mut().for_each(|reflow| reflow.flush(&mut out));
+        if let Some(Form { records: Some(records), .. }) = &mut self.form {
+            records.flush(&mut out);
         }
         out
     }
@@ -154,7 +129,11 @@ impl Unwrapper {
     fn take(&mut self, length: usize) -> Vec<u8> {
         let rest = self.unfinished.split_off(length);
         let text = std::mem::replace(&mut self.unfinished, rest);
-        self.form.as_mut().filter(|form| form.is_by_line()).map(|form| form.convert(&text)).unwrap_or(text)
+        self.form
+            .as_mut()
+            .and_then(|form| form.records.as_mut())
+            .map(|it| unwrapped(it, &text))
+            .unwrap_or(text)
     }
 }
 
