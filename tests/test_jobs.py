@@ -57,6 +57,8 @@ def causes(report):
                 ("sweep_12345_lr10", "sweep_12345_lr20"),
                 ("sweep_12345_llama2", "sweep_12345_llama3"),
                 ("bert_260105", "gpt_260105"),
+                ("eval_12517_resnet50", "eval_12517_resnet101"),
+                ("llama_12500_fp16", "llama_12500_bf16"),
                 ("run_260105-1", "run_260105-2"),
                 ("bert_2026-12-30", "gpt_2026-12-30"),
                 ("bert_1767607200", "gpt_1767607200"),

@@ -102,7 +102,8 @@ def test_a_page_can_go_to_standard_output(cli):
 def test_its_own_reports_are_no_jobs(cli):
     write("logs/slurm-1.out", CRASH)
     write("logs/slurm-2.out", traceback(0))
-    cli("ingest", "logs", "--report-dir=logs/pages", "--textfile=logs/metrics.log")
+    for _ in range(2):
+        assert cli("ingest", "logs", "--report-dir=logs/pages", "--textfile=logs/metrics.log").returncode == 0
     commands = [
         *(f"diagnose logs/slurm-1.out --format={it}" for it in ("text", "markdown", "json")),
         *("diagnose logs", "diagnose logs --format=markdown", "show 1", "fleet", "fleet --format=json"),
@@ -164,6 +165,13 @@ def test_sharing_says_who_sees_what_and_covers_later_jobs(cli, folder):
     assert (readable(), modes("ddptrace-store/staging")) == ({0o755, 0o644}, {0o700})
     cli("share", folder, "--nobody")
     assert modes(folder) == {0o700, 0o600}
+
+
+def test_sharing_opens_nothing_else_and_says_so(cli):
+    Path("mine").mkdir(0o700)
+    cli("ingest", write("mine/slurm-1.out", CRASH), "--report-dir=mine")
+    assert "mine is closed to them" in cli("share", "mine", "--everyone").err
+    assert stat.S_IMODE(Path("mine").stat().st_mode) == 0o700
 
 
 def test_only_its_own_folders_are_shared(cli):

@@ -91,7 +91,9 @@ def test_the_first_write_brings_it_up_to_date(cli):
 def test_it_is_whole_private_and_masked_afterwards():
     Writer("store")
     assert_whole()
-    assert SECRET.decode() not in repr(plain_contents())
+    assert SECRET.decode() not in repr(
+        [pl.read_parquet(it).rows() for it in Path("store/segments").iterdir()]
+    )
     assert {stat.S_IMODE(it.stat().st_mode) for it in Path("store").iterdir()} == {0o700, 0o600}
 
 
@@ -116,8 +118,12 @@ def test_a_migration_that_is_killed_at_any_step():
         assert_plain_readers_agree()
 
 
-def test_the_collectors_counters_carry_over(live):
-    now = live.settle()
+@pytest.mark.parametrize("hours_down", [0, 2])
+def test_the_collectors_counters_carry_over(live, hours_down):
+    for log in Path("logs").iterdir():
+        os.utime(log, (0, live.now - 3600 * hours_down))
+    live.settle()
+    now = live.wait()
     assert (now("incidents_total"), now("collectives_total")) == (1, 12)
     assert SECRET not in Path("store/collector/checkpoint.sqlite").read_bytes()
     live.write("slurm-8.out", calls([STEP, STEP]), traceback(1, OOM))

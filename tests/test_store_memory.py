@@ -192,6 +192,69 @@ def test_a_piped_job_keeps_its_failure_without_its_signatures(cli):
     assert pipe(cli, BANNER, "over quota", "more") == [("host_oom", 0)]
 
 
+def stored_counts():
+    store = ddptrace.open("store")
+    return [row[2:] for row in attempts(store)], store.events.collect().height
+
+
+@pytest.mark.parametrize("is_piped_first", [False, True])
+def test_a_jobs_files_and_their_concatenation_are_one_job(cli, is_piped_first):
+    files = simulate("logs", fault="skip", ranks=24).files
+    lines = [line for it in files for line in Path(it).read_text().splitlines()]
+    first, second = (lambda: ingest("logs"), lambda: pipe(cli, lines))[:: -1 if is_piped_first else 1]
+    first()
+    before = stored_counts()
+    second()
+    assert stored_counts() == before
+    shutil.move("logs", "archive")
+    ingest("archive")
+    assert stored_counts() == before
+
+
+SHAPES = {
+    "trimmed": lambda lines: lines[-1000:],
+    "without its first line": lambda lines: lines[1:],
+    "with a heading": lambda lines: ["my notes", *lines],
+    "with other line ends": lambda lines: [f"{it}\r" for it in lines],
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("is_piped", [False, True])
+@pytest.mark.parametrize("is_whole_first", [True, False])
+def test_a_log_in_another_shape_is_the_same_attempt(cli, shape, is_piped, is_whole_first):
+    truth = simulate("logs", fault="skip", layout="single")
+    whole = Path(truth.files[0]).read_text().splitlines()
+    for lines in [whole, SHAPES[shape](whole)][:: 1 if is_whole_first else -1]:
+        pipe(cli, lines) if is_piped else ingest(write(truth.files[0], lines))
+    assert stored_counts()[0] == [("collective_mismatch", truth.collectives)]
+
+
+@pytest.mark.parametrize("how", [shutil.move, shutil.copy])
+@pytest.mark.parametrize("is_stored_first", [True, False])
+def test_a_number_in_a_new_name_makes_no_new_job(how, is_stored_first):
+    write("logs/slurm-4242.out", job(STEP, STEP), traceback(1, OOM))
+    if is_stored_first:
+        ingest("logs")
+    how("logs/slurm-4242.out", "logs/failed-run-7.out")
+    assert len(attempts(ingest("logs"))) == 1
+
+
+def test_two_users_logs_that_begin_alike_are_two_jobs():
+    ingest(write("alice/train-1001.out", steps(3)))
+    assert len(attempts(ingest(write("bob/train-1001.out", steps(3), traceback(1, OOM))))) == 2
+    assert len(ddptrace.diagnose(["alice", "bob"])) == 2
+
+
+@pytest.mark.parametrize("undo", [{"job": ""}, {"job_from": r"slurm-(\d+)"}], ids=str)
+def test_a_mistaken_name_can_be_undone(undo):
+    write("logs/slurm-11.out", traceback(0))
+    write("logs/slurm-12.out", traceback(1, OOM))
+    before = attempts(ingest("logs"))
+    assert len(attempts(ingest("logs", job="oops"))) == 1
+    assert attempts(ingest("logs", **undo)) == attempts(ingest("logs")) == before
+
+
 def hang():
     write("logs/train-51234.out", "2026-01-05 10:00:00 starting", job(STEP, STEP))
     write("logs/train-51234.err", timeouts(range(2)))

@@ -84,13 +84,13 @@ class Engine:
 
     def jobs(self, sources: Sequence[Source], messages: Messages, *, is_part: bool = False) -> list[Job]:
         """With `is_part`, there are more logs than these."""
-        jobs = self.group(_without_reports(sources, messages), is_part=is_part)
+        jobs = self.group(_without_reports(sources, messages, is_part=is_part), is_part=is_part)
         if copies := [it.input.label for job in jobs for it in job.copies if it.mark[0]]:
             messages.notes.append(f"{phrases.first_of(copies)}: a copy of another log; not counted again")
         return _without_empty(jobs, messages, is_part=is_part)
 
     def group(self, sources: Sequence[Source], *, is_part: bool) -> list[Job]:
-        name, cluster = self.options.job, self.options.cluster or ""
+        name, cluster = self.options.job or None, self.options.cluster or ""
         return grouping.group(sources, name, self._job_from, cluster, is_part=is_part)
 
     def job(self, sources: Sequence[Source], job_id: str, key: str) -> Job:
@@ -113,10 +113,10 @@ class Engine:
         return [counts, source.input.path, *grouping.clues(source, name), *grouping.offers(source, name)]
 
 
-def _without_reports(sources: Sequence[Source], messages: Messages) -> list[Source]:
+def _without_reports(sources: Sequence[Source], messages: Messages, *, is_part: bool) -> list[Source]:
     reports = [it for it in sources if it.fingerprint.is_own_output]
     if reports:
-        is_asked_for = len(reports) == len(sources)
+        is_asked_for = len(reports) == len(sources) and not is_part
         (messages.errors if is_asked_for else messages.notes).append(
             f"{phrases.first_of([it.input.label for it in reports])}: ddptrace's own output, not a log; skipped"
         )

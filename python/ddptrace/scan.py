@@ -101,6 +101,8 @@ class Fingerprint(NamedTuple):
     mark: Mark = (0, 0)
     whole: Mark = (0, 0)
     opening: int | None = None
+    closing: int | None = None
+    is_closing_timed: bool = False
     is_timed: bool = False
     is_blank: bool = False
     is_own_output: bool = False

@@ -35,7 +35,7 @@ def run(
             raise Error(f"{it.label}: a pipe cannot be read by Dask's workers")
     local = Ingest(engine, writer, messages, force=force, collectives=collectives)
     changed = local.changed(found)
-    changed = list(found) if changed and engine.options.job is not None else changed
+    changed = list(found) if changed and engine.options.job else changed
     signatures = [str(Path(it).absolute()) for it in engine.options.signatures]
     # Dask has the cores, and gives each task one.
     options = replace(

@@ -31,7 +31,7 @@ def waves(found: Sequence[Input], engine: Engine, threads: int) -> list[list[Par
     """First the jobs with an id. Files without one go by folder, and after those that they may belong to."""
     names = {it: engine.name(it) for it in found}
     ids = {name.job_id for name in names.values()} - {None}
-    if engine.options.job is not None or (len(ids) <= 1 and len({it.folder for it in names.values()}) <= 2):
+    if engine.options.job or (len(ids) <= 1 and len({it.folder for it in names.values()}) <= 2):
         return [[list(found)]] if found else []
     named: dict[Hashable, Parcel] = defaultdict(list)
     others: dict[Hashable, Parcel] = defaultdict(list)

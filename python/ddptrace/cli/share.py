@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ddptrace._core import Error
 from ddptrace.cli import console
-from ddptrace.outputs.audience import Audience
+from ddptrace.outputs.audience import PRIVATE, Audience
 from ddptrace.report.terminal import inert
 
 
@@ -44,7 +44,14 @@ def share(options: Namespace) -> int:
             Writer(folder).share(chosen)
         else:
             pages.share(folder, chosen)
-    console.show(inert(_in_words(Audience.of(folder), folder)))
+    readers, place = Audience.of(folder), folder.resolve()
+    console.show(inert(_in_words(readers, folder)))
+    if readers != PRIVATE and (
+        closed := next((it for it in (place, *place.parents) if not readers.can_enter(it)), None)
+    ):
+        console.complain(
+            "warning", f"{closed} is closed to them and holds other things, so it is for you to open"
+        )
     return 0
 
 

@@ -64,6 +64,13 @@ class Files:
             found.path, found.location, found.named, tail, ledger, born_ns
         )
 
+    def pass_over(self, found: Input, state: tuple[int, int]) -> None:
+        """Leaves it unread until it changes. What has been counted of it stays counted."""
+        ledger = self.dormant.get(found.location)
+        if ledger is None or not _holds(found, ledger.mark):
+            ledger = Ledger(is_history=True)
+        self.dormant[found.location] = replace(ledger, state=state)
+
     def put_to_rest(self, file: Followed) -> Ledger | None:
         """Returns the ledger that is kept in its place."""
         if self.followed.get(file.location) is file:

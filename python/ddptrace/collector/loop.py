@@ -132,7 +132,7 @@ class Collector:
             is_old = found.state and now - found.state[1] / 1e9 > self._settings.forget_after
             if found.state and (is_old or is_archive(found)):
                 old.append(found)
-                self._files.dormant[found.location] = Ledger(state=found.state, is_history=True)
+                self._files.pass_over(found, found.state)
             else:
                 self._files.follow(found, is_history=self._is_first_start)
         if old:

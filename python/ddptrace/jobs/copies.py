@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
 
 from ddptrace import rotation
-from ddptrace.jobs.names import Name
+from ddptrace.jobs.names import Name, are_rival_ids
 from ddptrace.scan import Source
 
 # A file is compared with no more than so many others.
@@ -23,11 +23,7 @@ class Copies(NamedTuple):
 
 def find(names: dict[Source, Name]) -> Copies:
     copies, merged = _pieces(names), []
-    units = defaultdict(list)
-    for source, name in names.items():
-        if source not in copies:
-            units[name.folder, name.job_id or name.stem].append(source)
-    for alike in _buckets(units.values(), names):
+    for alike in (it for by_id in (True, False) for it in _buckets(names, copies, by_id=by_id)):
         kept: list[list[Source]] = []
         for unit in sorted(alike, key=_preference):
             for other in kept[:_MOST_COMPARED]:
@@ -75,26 +71,37 @@ def _may_repeat(piece: Source, other: Source) -> bool:
     return opens_alike and (piece.has_comm_id or piece.fingerprint.is_timed)
 
 
-def _buckets(units: Iterable[list[Source]], names: dict[Source, Name]) -> Iterable[list[list[Source]]]:
+def _buckets(
+    names: dict[Source, Name], copies: Container[Source], *, by_id: bool
+) -> list[list[list[Source]]]:
+    """Files of one folder and id are a unit. Units may be copies if they have one id, or else one start or text."""
+    units = defaultdict(list)
+    for source, name in names.items():
+        if source not in copies:
+            units[name.folder, name.job_id or name.stem].append(source)
     found: dict[Hashable, list[list[Source]]] = defaultdict(list)
-    for unit in units:
+    for unit in units.values():
         job_id = names[unit[0]].job_id
-        starts = [
+        starts = (
             (it.comm_ids[0], it.host, it.pid) for own in unit for it in own.processes[:1] if it.comm_ids
-        ]
-        found[job_id or min(starts, default=None) or max(it.fingerprint.whole for it in unit)].append(unit)
-    return (it for it in found.values() if len(it) > 1)
+        )
+        text = None if job_id else max(it.fingerprint.whole for it in unit)
+        found[job_id if by_id else min(starts, default=None) or text].append(unit)
+    return [it for key, it in found.items() if key and len(it) > 1]
 
 
 def _repeats(unit: Sequence[Source], other: Sequence[Source], names: dict[Source, Name]) -> set[Source]:
     """The files of either that the other makes needless, if the two are of one job."""
+    name, other_name = names[unit[0]], names[other[0]]
+    if name.job_id != other_name.job_id and are_rival_ids(name, other_name):
+        return set()
     is_unique = any(it.has_comm_id for it in unit)
     texts = {it.fingerprint.whole for it in other}
     if is_unique and all(it.fingerprint.whole in texts for it in unit):
         return set(unit)
     # Two runs can fail with the very same words, so equal text needs an id, a time or a pid beside it.
     is_packed = bool(unit[0].input.archive) != bool(other[0].input.archive)
-    if not (names[unit[0]].job_id or is_packed or any(it.is_distinctive for it in unit)):
+    if not (names[unit[0]].firm_id or is_packed or any(it.is_distinctive for it in unit)):
         return set()
     ours, theirs = _logs(unit, names), _logs(other, names)
     repeats, shared, is_doubted = set[Source](), list[Source](), False

@@ -19,7 +19,9 @@ _STREAM_WORDS = (
     r"(?i)(?<![a-z0-9])(?:(?:std)?(?:out|err)s?|outputs?|errors?|logs?|job|slurm|nccl|debug)(?![a-z0-9])"
 )
 _PART = r"(?i)(?<![a-z])(?:rank|node|task|worker|proc|host)[-_]?\d+"
-_HOST_OR_TASK = r"(?i)(?<![a-z0-9])(?:[a-z][a-z0-9]*?[-_]?\d{2,}|\d+)(?![a-z0-9])"
+_HOST_OR_TASK = (
+    r"(?i)(?<![a-z0-9])(?:(?:gpu|dgx|hgx|nid|cn|compute)[-_]?\d+|[a-z]+[-_]?0\d+|\d{1,2})(?![a-z0-9])"
+)
 _SETTING = r"(?i)lr|bs|seed|epoch|step|iter|ckpt|ctx|len|seq|run|exp|trial|fold|v\d"
 _SURE_LENGTH = 5
 

@@ -54,6 +54,14 @@ class Name:
     """Its number and what else it is about. Files of one folder that have the same are one job."""
 
     @property
+    def firm_id(self) -> str | None:
+        """The id, unless two jobs could well have it in their names by chance."""
+        is_chance = self.basis == "guessed" and not (
+            self.job_id and len(self.job_id) >= _LONG_ID and is_likely_id(self.job_id)
+        )
+        return None if is_chance else self.job_id
+
+    @property
     def has_small_id(self) -> bool:
         """Such a number may as well count the ranks or hosts of one job."""
         return self.basis == "guessed" and len((self.job_id or "").partition("_")[0]) < _SHORTEST_TELLING
@@ -110,12 +118,18 @@ def parse(source: Source, job_from: re.Pattern[str] | None = None) -> Name:
     )
 
 
+def are_rival_ids(one: Name, other: Name) -> bool:
+    """Whether their ids show them to be different jobs. A guess does not count against a firm id."""
+    is_same_kind = (one.firm_id is None) == (other.firm_id is None)
+    return bool(one.job_id and other.job_id) and one.job_id != other.job_id and is_same_kind
+
+
 def is_likely_id(job_id: str) -> bool:
     """Sizes and steps are round numbers, in tens or in twos."""
     digits = job_id.partition("_")[0]
     if len(digits) < _SHORTEST_TELLING or not digits.isdecimal() or _MAYBE_TIME.fullmatch(digits):
         return False
-    return int(digits) % 1000 != 0 and int(digits).bit_count() > 1
+    return int(digits) % 100 != 0 and int(digits).bit_count() > 1
 
 
 def _job_id(file: str, source: Source) -> tuple[str | None, Basis | None]:

@@ -33,6 +33,12 @@ class Audience:
     def to_bytes(self) -> bytes:
         return f"{json.dumps({'group': self.group, 'everyone': self.is_everyone})}\n".encode()
 
+    def can_enter(self, folder: Path) -> bool:
+        status = folder.stat()
+        return bool(
+            status.st_mode & stat.S_IXOTH or (status.st_gid == self.group and status.st_mode & stat.S_IXGRP)
+        )
+
     def admit(self, path: Path) -> None:
         """Gives the file or folder to this audience, and takes it from any other."""
         mode = path.lstat().st_mode

@@ -245,7 +245,8 @@ def _logs(item: _Item) -> list[Log]:
     """Those of the job's sources, and the stored ones whose rows are kept without them."""
     plan = item.plan
     logs, filled = [], {}
-    for source in plan.job.sources:
+    unaligned = {it.number for match in plan.replaced for it in match.unaligned}
+    for source in (it for it in plan.job.sources if it.number not in unaligned):
         old = plan.origins.get(source)
         last = source.last_call if item.has_fresh_calls else old.last_stored_call if old else 0
         if old and old.length > source.mark[0]:
@@ -254,9 +255,14 @@ def _logs(item: _Item) -> list[Log]:
             earlier = tuple(it for it in ((*old.earlier, old.mark) if old else ()) if it != source.mark)[
                 -_MOST_EARLIER:
             ]
-            logs.append(Log.of(source)._replace(last_stored_call=last, earlier=earlier))
+            logs.append(
+                Log.of(source)._replace(
+                    last_stored_call=last, earlier=earlier, start=next(iter(links.of_starts(source, 1)), None)
+                )
+            )
     for log in plan.continued.unseen if plan.continued else ():
-        logs.append(log._replace(is_gone=True, last_stored_call=filled.get(log, log.last_stored_call)))
+        is_gone = log.is_gone or not (log.is_piped or matching.is_in_place(log))
+        logs.append(log._replace(is_gone=is_gone, last_stored_call=filled.get(log, log.last_stored_call)))
     return logs
 
 
@@ -272,5 +278,5 @@ def _moved(entry: Entry, plan: Plan) -> Entry:
 
 def _copies(logs: list[Log], copies: Iterable[Log]) -> list[Log]:
     """The latest state of each path, and only the latest paths."""
-    latest = list({it.path: it for it in copies if it.size >= 0}.values())
+    latest = list({it.path: it for it in copies if it.size >= 0 or it.is_piped}.values())
     return latest[-_MOST_COPIES_OF_A_LOG * max(len(logs), 1) :]

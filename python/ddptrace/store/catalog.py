@@ -25,7 +25,7 @@ _FORMAT_1_TABLES = ("collectives", "ranks", "communicators", "events", "findings
 _LOG_TYPES: dict[str, Any] = {
     "path": pl.Binary,
     "label": pl.String,
-    **dict.fromkeys(["digest", "whole_digest", "opening", "pipe_digest"], pl.UInt64),
+    **dict.fromkeys(["digest", "whole_digest", "opening", "closing", "pipe_digest"], pl.UInt64),
     **dict.fromkeys(["is_telling", "is_distinctive", "has_init", "is_gone"], pl.Boolean),
     "earlier": pl.List(pl.Struct({"length": pl.Int64, "digest": pl.UInt64})),
 }

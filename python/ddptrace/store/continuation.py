@@ -195,7 +195,13 @@ class _Join:
         known: dict[object, list[Row]] = {}
         for row in rows:
             known.setdefault((row["signature"], row["line"]), []).append(row)
+        texts = {(it["signature"], it["text"]) for it in rows}
+        unaligned = {it.number for it in self._match.unaligned}
         for event, new in zip(self._fresh.case.events, self._fresh.tables["events"], strict=True):
+            if event.source in unaligned:
+                if (new["signature"], new["text"]) not in texts:
+                    rows.append(new)
+                continue
             log = self._logs.get(event.source)
             # The last line may have been half written.
             is_stored = log is not None and event.line <= log.lines + 1

@@ -30,6 +30,9 @@ class Log(NamedTuple):
     last_stored_call: int = 0
     """The line of its last record, and of the last that `collectives` has had."""
     opening: int | None = None
+    closing: int | None = None
+    start: int | None = None
+    """The link of the first process that it shows starting."""
     pipe_digest: int | None = None
     """A hash of all of it, if it came through a pipe."""
     is_distinctive: bool = True
@@ -53,6 +56,7 @@ class Log(NamedTuple):
             *source.fingerprint.whole,
             source.last_call,
             opening=source.fingerprint.opening,
+            closing=source.fingerprint.closing,
             pipe_digest=source.piped.digest if source.piped else None,
             is_distinctive=source.is_distinctive,
             has_init=source.has_init,
@@ -91,6 +95,7 @@ class Choices(NamedTuple):
 
     cluster: str | None = None
     job: str | None = None
+    """Empty takes a name away."""
     job_from: str | None = None
     timezone: str | None = None
     signatures: str | None = None
@@ -98,6 +103,8 @@ class Choices(NamedTuple):
 
     def after(self, stored: Choices) -> Choices:
         """Leaving an option out asks for nothing, so the stored one still holds."""
+        # A new way of naming the job replaces the old one.
+        stored = stored._replace(job=None) if self.job_from and self.job_from != stored.job_from else stored
         return Choices(*(old if new is None else new for new, old in zip(self, stored, strict=True)))
 
 

@@ -16,8 +16,9 @@ from ddptrace import inputs, rotation
 from ddptrace.engine import Engine
 from ddptrace.inputs import Input
 from ddptrace.jobs.grouping import Job
+from ddptrace.jobs.names import Name
 from ddptrace.scan import Source
-from ddptrace.store import links, matching
+from ddptrace.store import links, matching, reshaping
 from ddptrace.store.catalog import Catalog
 from ddptrace.store.entries import UNKNOWN_SIGNATURES, Choices, Entry, Log
 from ddptrace.store.matching import Knowledge, Match, Texts
@@ -69,6 +70,11 @@ class Plan:
     def has_news(self) -> bool:
         """Whether any of its text has not been stored."""
         known = self.origins
+        if any(
+            {own.fingerprint.whole for own in it.unaligned} - {log.whole for log in it.entry.copies}
+            for it in self.replaced
+        ):
+            return True
         return any(
             not it.fingerprint.is_blank
             and (it not in known or it.fingerprint.whole[0] > known[it].whole_length)
@@ -115,12 +121,14 @@ class History:
     def _known(self, stamps: Iterable[str]) -> list[Entry]:
         return [self._entries[it] for it in dict.fromkeys(stamps) if it in self._entries]
 
-    def _id_of(self, label: str) -> str | None:
-        return self._engine.name(inputs.Input(label, named=False)).job_id
+    def _name_of(self, label: str) -> Name:
+        return self._engine.name(inputs.Input(label, named=False))
 
     def plan(self, job: Job, knows: Knowledge = lambda _: ()) -> Plan:
-        related, texts = self._related[job.key], Texts(job, self._id_of, knows)
-        matches = [texts.match(it) for it in self._known([*related.near, *related.alike])]
+        related, texts = self._related[job.key], Texts(job, self._name_of, knows)
+        matches = [
+            reshaping.widened(texts.match(it), job) for it in self._known([*related.near, *related.alike])
+        ]
         replaced, closed = self._tied(job, texts, [it for it in matches if not self._is_named_apart(it)])
         choices = self._choices
         for entry in (*(it.entry for it in replaced), *closed):
@@ -157,7 +165,7 @@ class History:
     def _is_named_apart(self, match: Match) -> bool:
         """In place, another `--job` renames a job. Elsewhere it says that this is another."""
         names = (self._choices.job, match.entry.choices.job)
-        return match.is_moved and None not in names and names[0] != names[1]
+        return match.is_moved and all(names) and names[0] != names[1]
 
     def _tied(self, job: Job, texts: Texts, matches: Sequence[Match]) -> tuple[list[Match], list[Entry]]:
         """The entries that the job goes on from, and those whose place it has taken."""
@@ -194,7 +202,12 @@ class History:
         rotating = {rotation.base(log.path) for log in match.origins.values()}
         return any(
             not self._is_split_off(log, match)
-            and (log.is_telling or log.path not in texts.paths or rotation.base(log.path) in rotating)
+            and (
+                log.is_telling
+                or bool(match.unaligned)
+                or log.path not in texts.paths
+                or rotation.base(log.path) in rotating
+            )
             for log in match.unseen
         )
 
@@ -240,7 +253,7 @@ class History:
 
 def stored_files(entries: Iterable[Entry], choices: Choices, beside: Iterable[Input]) -> list[Input]:
     """Their files that are still there, and their copies `beside` those files. A named job takes in no other job's."""
-    own = (it for it in entries if it.is_open and choices.job in (None, it.job_id))
+    own = (it for it in entries if it.is_open and choices.job in (None, "", it.job_id))
     folders = {os.fsdecode(it.location).rpartition("/")[0] for it in beside}
     return [found for entry in own for found in matching.files(entry, folders)]
 

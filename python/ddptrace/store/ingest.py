@@ -126,7 +126,7 @@ class Ingest:
         changed, owners = self._changes(given, catalog, is_first=is_first)
         if not changed:
             return [], []
-        if self._choices.job is not None:
+        if self._choices.job:
             changed = list(given)
         labelled = {it.location: it for it in given}
         stored = history.stored_files(owners, self._choices, changed)
@@ -172,7 +172,7 @@ class Ingest:
 
     def _is_current(self, found: Input, entry: Entry) -> bool:
         is_unchanged = _is_unchanged(found, entry) or _is_unchanged_archive(found, entry)
-        if not is_unchanged or self._choices.job not in (None, entry.job_id):
+        if not is_unchanged or self._choices.job not in (None, "", entry.job_id):
             return False
         return not entry.is_open or self._is_complete(entry)
 
@@ -234,7 +234,11 @@ class Ingest:
 
     def _add(self, batch: Batch, scan: Scan, plan: Plan) -> None:
         match = plan.continued
-        gone = [it for it in match.unseen if not it.is_gone] if match and not match.is_moved else []
+        gone = (
+            [it for it in match.unseen if not it.is_gone and not matching.is_in_place(it)]
+            if match and not match.is_moved
+            else []
+        )
         if gone:
             names = phrases.first_of([it.label for it in gone])
             self._messages.warnings.append(

@@ -25,6 +25,7 @@ from ddptrace.store.entries import Entry, Log
 _MOST_SHARERS = 4
 # The same for texts, which are cheaper to compare.
 _MOST_ALIKE = 16
+_MOST_WRITERS = 2
 
 
 def _link(clue: Hashable, cluster: str = "") -> int:
@@ -51,6 +52,8 @@ def _of_text(log: Log) -> Iterator[int]:
     yield _link(("name", _file_name(log)))
     if log.is_piped:
         yield _link(("text", log.mark))
+    if log.closing is not None:
+        yield _link(("closing", log.closing))
     if log.opening is not None:
         yield _link(("opening", log.opening))
 
@@ -76,6 +79,25 @@ def of_runs(job: Job) -> set[int]:
     }
 
 
+def of_starts(source: Source, most: int | None = None) -> list[int]:
+    """Each process that it shows joining a communicator, which no other run's does."""
+    return [
+        _link(("start", it.host, it.pid, it.comm_ids[0])) for it in source.processes[:most] if it.comm_ids
+    ]
+
+
+def of_processes(source: Source, most: int | None = None) -> list[int]:
+    return [_link(("writer", it.host, it.pid)) for it in source.processes[:most]]
+
+
+def _of_writers(job: Job) -> set[int]:
+    """A few of a file's are enough, but a pipe may hold many files."""
+    kinds = (of_starts, of_processes)
+    return {
+        link for it in job.sources for kind in kinds for link in kind(it, None if it.piped else _MOST_WRITERS)
+    }
+
+
 def _clues(job: Job, side: Callable[[Source, Name], Iterable[Hashable]]) -> set[Hashable]:
     return {
         it
@@ -91,6 +113,7 @@ def offered(job: Job, cluster: str) -> set[int]:
         {_link(clue, cluster) for clue in (job.key, *_clues(job, grouping.offers))}
         | of_archives(job)
         | of_runs(job)
+        | _of_writers(job)
     )
 
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from ddptrace import _core, inputs, rotation
 from ddptrace.inputs import Input
 from ddptrace.jobs.grouping import Job
+from ddptrace.jobs.names import Name, are_rival_ids
 from ddptrace.scan import Mark, Source
 from ddptrace.store.entries import Entry, Log
 
@@ -33,10 +34,16 @@ class Match:
     is_moved: bool = False
     """Whether they are all somewhere else than they were."""
 
+    unaligned: frozenset[Source] = frozenset()
+    """Sources that repeat some of its text at other lines. They can add to a verdict, but no call."""
+
     @cached_property
     def origins(self) -> dict[Source, Log]:
         """The stored log that each source is a version of."""
-        return self.parts | {it: log for log, it in sorted(self.found.items(), key=lambda it: it[0].length)}
+        origins = self.parts | {
+            it: log for log, it in sorted(self.found.items(), key=lambda it: it[0].length)
+        }
+        return origins | {it: Log.of(it)._replace(last_stored_call=it.last_call) for it in self.unaligned}
 
     @cached_property
     def unseen(self) -> list[Log]:
@@ -94,9 +101,9 @@ def _has(source: Source, log: Log) -> bool:
 class Texts:
     """One job's sources, to be compared with stored logs."""
 
-    def __init__(self, job: Job, id_of: Callable[[str], str | None], knows: Knowledge) -> None:
-        """`id_of` gives the job id that a path holds."""
-        self._id_of, self._knows = id_of, knows
+    def __init__(self, job: Job, name_of: Callable[[str], Name], knows: Knowledge) -> None:
+        """`name_of` says what a path holds."""
+        self._name_of, self._knows = name_of, knows
         self._sources = [it for it in job.sources if it.mark[0]]
         self._own = set(self._sources)
         self.paths = {it.input.location for it in job.sources if has_place(it)}
@@ -161,7 +168,10 @@ class Texts:
             return False
         if source.mark in log.earlier:
             return True
-        is_near = rotation.base(source.input.location) == rotation.base(log.path) or self._id_of(log.label)
+        is_near = (
+            rotation.base(source.input.location) == rotation.base(log.path)
+            or self._name_of(log.label).firm_id
+        )
         opens_alike = log.opening is not None and source.fingerprint.opening == log.opening
         is_older = source.input.state is not None and source.input.state[1] <= log.modified_ns
         return bool(is_near and opens_alike and is_older) or (is_in_place(log) and _holds(log, source.mark))
@@ -173,10 +183,11 @@ class Texts:
         has_processes = any(source.processes and log.is_telling for log, source in pairs)
         if not pairs or not (has_processes or others.isdisjoint(self._by_clue)):
             return False
-        ids = [(self._id_of(log.label), self._id_of(source.input.label)) for log, source in pairs]
-        if any(old and new and old != new for old, new in ids):
+        names = [(log, self._name_of(log.label), self._name_of(source.input.label)) for log, source in pairs]
+        # A file may be renamed from one guess to another, but no copy of it is.
+        if any(are_rival_ids(old, new) and (old.firm_id or is_in_place(log)) for log, old, new in names):
             return False
-        return any(old and new for old, new in ids) or any(map(_is_same_run, pairs))
+        return any(old.firm_id and new.firm_id for _, old, new in names) or any(map(_is_same_run, pairs))
 
 
 def _is_same(source: Source, log: Log) -> bool:

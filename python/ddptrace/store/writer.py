@@ -147,9 +147,7 @@ class Writer:
                     if os.geteuid() in (0, path.lstat().st_uid):
                         (readers if is_read else self._audience(name)).admit(path)
         names = {it.name for it in self.root.iterdir() if not it.name.startswith(_HARMLESS)}
-        is_shared = readers.is_everyone or readers.group is not None
-        is_closed = not self.root.stat().st_mode & 0o055
-        if names <= {*layout.READ_NAMES, *layout.WORK_NAMES} or (is_shared and is_closed):
+        if names <= {*layout.READ_NAMES, *layout.WORK_NAMES}:
             with suppress(PermissionError):
                 readers.admit(self.root.resolve())
 
@@ -163,7 +161,9 @@ class Writer:
                 f"{self.root}: brought up to format {layout.FORMAT_VERSION}; it is now private, "
                 "and `ddptrace share` lets others read it"
             )
-        self.commit(old, upgrade.upgraded(self.root, old, staging), staging)
+        # Format 1's segments may hold secrets, which must not wait for a later write to go.
+        grace = 0 if old.header.version == 1 else GRACE_SECONDS
+        self.commit(old, upgrade.upgraded(self.root, old, staging), staging, grace)
 
     def _clear_staging(self, own: Path) -> None:
         for folder in (it for it in own.parent.iterdir() if it != own and _STAGING.fullmatch(it.name)):

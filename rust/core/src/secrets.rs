@@ -17,30 +17,42 @@ const MASK: &[u8] = b"[masked]";
 /// The secret is the last group that took part, or else the match.
 const FORMS: &str = r#"
     hf_[A-Za-z0-9]{20,}
-  | (?:\b|\\(?:[nt]|u001b|x1b|033))((?:api_org_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|[sr]k[-_]live_|sk-|nvapi-|wandb_v1_|pypi-|gsk_|npm_|dckr_pat_)[\w-]{20,})
+  | (?:\b|\\(?:[nt]|u001b|x1b|033))((?:api_org_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|[sr]k[-_]live_|nvapi-|wandb_v1_|dckr_pat_)[\w-]{20,}
+      | (?:sk-|pypi-|gsk_|npm_)[\w-]*[A-Za-z0-9]{20}[\w-]* | sk-(?:proj|ant|svcacct|or)-[\w-]{20,})
   | (?:AKIA|ASIA)[0-9A-Z]{16}\b | AIza[\w-]{30,} | ya29\.[\w.-]{20,} | eyJ[\w-]{8,}\.[\w.-]{8,}
   | ://[^/\s:@]*:([^/\s]+)@ | ://(\w{20,})@ | hooks\.slack\.com/services/([\w/]+)
   | \b[Bb]earer\ ([\w.~+/=-]{8,})
   | \bwandb(?:\ |["'],\ ["'])login(?:["',\ ]+--[\w-]+(?:[=\ ]http\S+)?)*["',\ ]+([\w][\w-]{15,})
-  | \blogin\((?:key=)?["']([\w-]{16,})
-  | (?:\blogin\b.*\ -p|\bsshpass\ -p)\ ?["']?([^\s"']+) | \bcurl\b.*\ (?:-u|--user)\ ["']?[^\s:]+:([^\s"']+)
+  | \blogin\((?:[^()\n]*\bkey=)?["']([\w-]{16,}) | \bauth=\(["'][^"'\n]*["'],\ ?["']([^"'\n]+) | (?i:\bcookie):\ (\w+=.+)
+  | (?:\b(?:docker|podman|az|oc)\ login\b.*\ -p\ ?|\bsshpass\ -p\ ?|\bmysql\b.*\ -p)["']?([^\s"']+)
+  | \bcurl\b.*\ (?:-u|--user)\ ["']?[^\s:]+:([^\s"']+)
   | -----BEGIN\ [A-Z0-9\ ]*PRIVATE\ KEY[A-Z\ ]*-----(.+)
 "#;
 
 /// How the name of a secret ends. [`Name::of`] looks at the rest of it.
 const NAME_ENDS: &str = r"(?i)
-    (token|secret|pass(?:word|wd|phrase)?|pwd|credentials?|key|auth(?:orization)?|cookie|sig(?:nature)?)
-    (?:_(?:[0-9]+|value|base|b64|prod))?\b
+    (token|secret|pass(?:word|wd|phrase)?|pwd|pat|credentials?|keys?|auth(?:orization)?|cookie|sig(?:nature)?)
+    (?:_(?:[0-9]+|value|base|b64|prod|dev|test|staging|read|write|ro|rw|old|new))?\b
 ";
 
 /// From the end of a name to the start of its value.
 const GAP: &str = r#"\A
     (?: (?<tight> \\?["']?\]?(?::\ str)?[\ \t]*(?:=>|[=:|>]|\xe2\x94\x82) | \ *\.{3,} | \ set\ by\ environment\ to )
-      | \\?["'], | \ (?:is|was|provided|given)\b:? | [\ \t] )
-    (?:[\ \t]|\\u001b|\\x1b|\\033)* (?:(?i:basic|bearer|token)\ )? (?:Secret\w*\()? (?:[bru]?\\?(?<quote>["'`]))?
+      | \\?["'],(?:\ *\\?["']value\\?["']:)? | \ (?:is|was|provided|given)\b:? | [\ \t] )
+    (?:[\ \t]|\\u001b|\\x1b|\\033)* (?:(?i:basic|bearer|token)\ )? (?:Secret\w*\(|[\[<])? (?:[bru]?\\?(?<quote>["'`]))?
 "#;
 
-const KINDS_OF_KEY: [&str; 18] = [
+const KINDS_OF_ACCOUNT: [&str; 8] = ["admin", "db", "mysql", "pg", "proxy", "redis", "smtp", "user"];
+const KINDS_OF_KEY: [&str; 27] = [
+    "anthropic",
+    "aws",
+    "azure",
+    "cohere",
+    "gcp",
+    "gemini",
+    "hf",
+    "hub",
+    "neptune",
     "access",
     "account",
     "api",
@@ -142,7 +154,8 @@ fn by_name(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
         let start = end + gap.get(0)?.end();
         let quote = gap.name("quote").map(|quote| quote.as_bytes()[0]);
         let value = name.value(&text[start..], quote);
-        let is_stated = name.is_option || (gap.name("tight").is_some() && !name.is_vague);
+        let is_bracketed = text[..start].ends_with(b"<") || text[..start].ends_with(b"[");
+        let is_stated = !is_bracketed && (name.is_option || (gap.name("tight").is_some() && !name.is_vague));
         let is_secret = if is_stated { name.could_be(value) } else { looks_random(value) };
         (is_secret && !is_placeholder(value) && !is_path(value)).then_some(start..start + value.len())
     })
@@ -173,12 +186,13 @@ impl Name {
         let is_apart = own.is_empty() || own.ends_with(b"_") || own.ends_with(b"-");
         let (is_password, is_vague) = match &ending.to_ascii_lowercase()[..] {
             b"password" | b"passwd" | b"passphrase" | b"pwd" => (true, false),
-            b"pass" if ending == b"PASS" && own.ends_with(b"_") => (true, false),
-            b"pass" if is_apart => (false, true),
+            b"pass" if ending == b"PASS" && !own.is_empty() && !own.ends_with(b"BY") => (true, false),
+            b"pass" if KINDS_OF_ACCOUNT.contains(&last_word) => (true, false),
+            b"pat" if own.ends_with(b"_") => (false, true),
             b"token" if !KINDS_OF_WORD.contains(&last_word) => (false, is_in_prose),
             b"secret" | b"credential" | b"credentials" | b"authorization" | b"cookie" => (false, is_in_prose),
             b"auth" if is_apart => (false, true),
-            b"key" if KINDS_OF_KEY.iter().any(|kind| words.ends_with(kind)) => (false, is_in_prose),
+            b"key" | b"keys" if KINDS_OF_KEY.iter().any(|kind| words.ends_with(kind)) => (false, is_in_prose),
             b"key" if own == b"--" || (is_in_url && own.is_empty()) => (false, false),
             b"key" if ending == b"KEY" && own.ends_with(b"_") => (false, true),
             b"sig" | b"signature" if is_in_url => (false, false),
@@ -197,7 +211,7 @@ impl Name {
             // A connection string's way of quoting.
             None if self.is_password && text.starts_with(b"{") => until(&|it| it == b'}'),
             None if self.is_password => trimmed(until(&|it| b" \t\"';".contains(&it)), b",)]}\\"),
-            None => trimmed(until(&|it| b" \t\"'`;,&<()[]{}\\".contains(&it)), b"."),
+            None => trimmed(until(&|it| b" \t\"'`;,&<>()[]{}\\".contains(&it)), b"."),
         }
     }
 
@@ -237,13 +251,16 @@ fn is_random_base64(value: &[u8]) -> bool {
 fn is_placeholder(value: &[u8]) -> bool {
     let is_variable = value.starts_with(b"$") && !value.iter().any(u8::is_ascii_lowercase);
     is_variable
-        || (value.starts_with(b"<") && value.ends_with(b">"))
+        || value.iter().all(|&it| it.is_ascii_uppercase() || b"_<>".contains(&it)) && value.contains(&b'_')
+        || value.starts_with(b"masked")
         || ["none", "null", "true", "false"].iter().any(|it| value.eq_ignore_ascii_case(it.as_bytes()))
 }
 
 fn is_path(value: &[u8]) -> bool {
-    [&b"/"[..], b"./", b"../", b"~/"].iter().any(|start| value.starts_with(start))
-        && !(value.len() >= 32 && is_random_base64(value))
+    let is_rooted =
+        [&b"/"[..], b"./", b"../", b"~/", b"gs://", b"s3://"].iter().any(|it| value.starts_with(it));
+    let is_file = [&b".json"[..], b".pem", b".txt", b".yaml"].iter().any(|it| value.ends_with(it));
+    is_file || (is_rooted && !(value.len() >= 32 && is_random_base64(value)))
 }
 
 /// A quoted stretch may begin anywhere in a key, so its lines are known by their own shape. Only the short last
@@ -304,9 +321,18 @@ mod tests {
             "│ hf_token   │ | │",
             "client_secret=SecretStr('|')",
             "AccountKey=|;EndpointSuffix=core",
+            "HF_TOKEN_READ=| OPENAI_API_KEY_DEV=| GITHUB_PAT=| hf_key=| DBPASS=| db_pass=|",
+            "wandb.login(relogin=True, key='|')",
+            r#"{"name":"WANDB_API_KEY","value":"|"}"#,
+            "api_keys=['|'] {'token': ['|']}",
+            "Invalid API key [|]. Invalid token: <|>",
+            "get(url, auth=('me', '|'))",
+            "mysql -u me -p|",
+            "sk-|",
         ];
         for form in forms {
-            let hidden = form.replace("hf_abcdefghijklmnopqrstuv", "").replace('|', "[masked]");
+            let hidden =
+                form.replace("hf_abcdefghijklmnopqrstuv", "").replace("sk-", "").replace('|', "[masked]");
             assert_eq!(masked_string(&form.replace('|', HEX)), hidden);
             assert!(!has_secret(hidden.as_bytes()), "{hidden}");
         }
@@ -355,6 +381,10 @@ mod tests {
             "/scratch/Users/me/Projects/Llama3/checkpoints/run12/step1000/model",
             "NCCL_IB_PKEY set by environment to 0x7fff1234",
             "the password is required",
+            "/scratch/me/sk-learn-baseline-experiments/train.py",
+            "[login-1] srun -p gpu-h100; mkdir -p /scratch/me/out",
+            "credentials: gs://bucket/x.json ssh_private_key=keys/id_rsa.pem",
+            "forward pass: layer12_attn",
         ];
         for text in texts.map(|text| text.replace('|', HEX)) {
             assert_eq!(masked_string(&text), text);

@@ -13,6 +13,10 @@ pub struct Fingerprint {
     pub whole: Mark,
     /// A hash of its first bytes, once it has enough of them.
     pub opening: Option<u64>,
+    /// The same of its last bytes, without carriage returns. It stays when the text's start is cut off.
+    pub closing: Option<u64>,
+    /// Whether those state a time of day.
+    pub is_closing_timed: bool,
     /// Whether it states a time of day. Then no other run has printed the same text.
     pub is_timed: bool,
     pub is_blank: bool,
@@ -23,7 +27,10 @@ impl Fingerprint {
     /// `head` and `ending` are the ends of a text of `length` bytes.
     pub fn new(head: &[u8], ending: &[u8], length: u64) -> Self {
         let head = &head[..head.len().min(MARKED)];
+        let last: Vec<u8> = ending.iter().rev().copied().filter(|&it| it != b'\r').take(MARKED).collect();
         Self {
+            closing: (last.len() == MARKED).then(|| xxh3_64(&last)),
+            is_closing_timed: has_time(&ending[ending.len().saturating_sub(MARKED)..]),
             mark: Mark::new(head, ending, length),
             whole: Mark::exact(head, ending, length),
             opening: (head.len() == MARKED).then(|| xxh3_64(head)),
