@@ -14,7 +14,11 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 @pytest.mark.skipif(not (SHARED / "bin/score").exists(), reason="the corpus is not at ../shared")
 @pytest.mark.parametrize(
     ("folders", "floor"),
-    [(["founding", "simulated"], 1), (["torch-runs", "public-logs", "reports", "flight-recorder"], 0.95)],
+    [
+        (["founding", "simulated"], 1),
+        (["torch-runs", "public-logs", "reports", "flight-recorder"], 0.95),
+        (["nccl-host-code"], 0.98),
+    ],
 )
 def test_the_score(folders, floor):
     paths = [SHARED / "corpus" / folder for folder in folders]

@@ -24,7 +24,7 @@ def ending(*tail):
         ([A, C, A, B], 13, "skipped a call"),
         ([A, ("AllReduce", 7), B, C], 13, "made a call that the others did not"),
         ([("AllGather", 1)], 12, "left the loop"),
-        ([("AllReduce", 1)], 12, "left the loop"),
+        ([("AllReduce", 1)], 12, "looks like a barrier"),
     ],
 )
 def test_each_kind_of_difference(tail, position, words):
@@ -110,7 +110,7 @@ def test_a_wrong_type_in_every_call_is_found():
 def test_a_loss_hidden_among_equal_calls_is_no_skip():
     report = diagnose(job([A] * 30 + [C], [A] * 29 + [C], [A] * 30 + [C]))
     assert report.verdict.cause == "none"
-    assert [it.kind for it in report.findings] == ["unproven_difference"]
+    assert [it.kind for it in report.findings] == ["unproven_difference", "possible_hang"]
 
 
 def test_groups_of_one_size_are_not_one_communicator():
@@ -178,6 +178,12 @@ def test_a_send_whose_recv_has_another_size():
         verdict.summary
         == "Rank 0 sent 64 x float32 where rank 1 expected 32 x float32, in transfer 4 between them."
     )
+
+
+def test_one_wrong_size_among_equal_transfers():
+    sends, recvs = [("Send", 64, {"root": 1})] * 30, [("Recv", 64)] * 30
+    recvs[12] = ("Recv", 32)
+    assert outcome(job(sends, recvs)) == ("p2p_mismatch", [1])
 
 
 def test_one_process_can_drive_every_rank():

@@ -212,7 +212,7 @@ def test_the_date_is_that_of_the_first_ingest():
     Path("store/pending").touch()
     append("job.log", CRASH)
     ingest("job.log")
-    assert {it.name[:10] for it in Path("store").glob("*/2*")} == {"2020-01-02"}
+    assert {it.name[:10] for it in Path("store").glob("*/2*.parquet")} == {"2020-01-02"}
 
 
 def test_compacting_merges_files_and_drops_only_old_collectives(cli):

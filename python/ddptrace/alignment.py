@@ -42,6 +42,8 @@ class Member:
     collectives: int
     whole: bool
     reached: int | None
+    is_starting: bool
+    destroyed: bool
 
 
 @dataclass(slots=True)

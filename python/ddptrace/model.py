@@ -115,6 +115,7 @@ class Finding:
     summary: str
     hosts: tuple[str, ...] = ()
     evidence: tuple[Evidence, ...] = ()
+    ranks: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,12 @@ _MEANINGS: dict[Difference, tuple[str, str]] = {
         _EQUAL_STEPS,
     ),
 }
+_BARRIER = ("AllReduce", 1)
+_BARRIER_MEANING = (
+    "{odd} entered what looks like a barrier where {usual} began another step.",
+    "Look for a barrier in code that only some ranks run, such as saving or evaluation. "
+    "If it is the one after the loop, give every rank the same number of steps.",
+)
 _P2P_MEANING = ("A Send must have the size of the Recv that it meets.", CAUSES["p2p_mismatch"].advice)
 
 
@@ -59,18 +65,20 @@ def verdict(case: Case, divergence: Divergence) -> Verdict:
     others = [group for group in groups if group is not usual]
     shown = groups if divergence.p2p else [*others[: calls.MOST_GROUPS - 1], usual]
     names = [case.roster.name(_ranks(case, group)) for group in shown]
-    suspects = [rank for group in groups if group.suspect for rank in _ranks(case, group)]
+    culprits = suspects(case, divergence)
     odd = next((group for group in groups if group.suspect), shown[0])
 
     meaning, fix = _P2P_MEANING if divergence.p2p else _MEANINGS[divergence.difference]
+    if divergence.difference == "left_loop" and (odd.calls[0].op, odd.calls[0].count) == _BARRIER:
+        meaning, fix = _BARRIER_MEANING
     shift = "a call" if divergence.shift == 1 else f"{divergence.shift} calls"
     explanation = [phrases.capitalised(meaning.format(odd=names[0], usual=names[-1], shift=shift))]
-    if not suspects:
+    if not culprits:
         explanation = ["No side is a majority and their earlier steps do not decide, so no rank is named."]
         explanation[:0] = [meaning] if divergence.p2p else []
     elif divergence.by_pattern:
         explanation.append(
-            f"No side is a majority, but {case.roster.name(suspects)} broke the pattern of the earlier steps."
+            f"No side is a majority, but {case.roster.name(culprits)} broke the pattern of the earlier steps."
         )
     if len(groups) > len(shown):
         explanation.append(f"In all, the ranks made {len(groups):,} different calls here.")
@@ -79,14 +87,14 @@ def verdict(case: Case, divergence: Divergence) -> Verdict:
             f"This is the first of {later + 1:,} divergences; the others are on other communicators."
         )
 
-    confidence, doubt = _confidence(case, divergence, bool(suspects))
+    confidence, doubt = _confidence(case, divergence, bool(culprits))
     return Verdict(
         cause="p2p_mismatch" if divergence.p2p else "collective_mismatch",
         confidence=confidence,
         doubt=doubt,
         summary=_summary(case, divergence, shown, names),
         culprits=tuple(
-            rank.culprit() for rank in sorted(suspects, key=lambda it: (it.rank or 0, it.host, it.pid))
+            rank.culprit() for rank in sorted(culprits, key=lambda it: (it.rank or 0, it.host, it.pid))
         ),
         collective=Collective(
             communicator=case.alignment.communicators[divergence.communicator].name,
@@ -103,14 +111,16 @@ def verdict(case: Case, divergence: Divergence) -> Verdict:
     )
 
 
+def suspects(case: Case, divergence: Divergence) -> list[Rank]:
+    return [rank for group in divergence.groups if group.suspect for rank in _ranks(case, group)]
+
+
 def confirmed_by_timeout(trial: Trial) -> Verdict | None:
     """Lost lines would explain a difference at the end of the log, but not a timeout at that very call."""
     positions = {wait.seq - 1 for wait in trial.waits.all if wait.seq is not None and wait.is_collective}
     for found in trial.case.alignment.divergences:
-        if (
-            found.stops
-            and not found.p2p
-            and (found.position in positions or found.groups[0].calls[0].op_count in positions - {0})
+        if not found.p2p and (
+            found.position in positions or found.groups[0].calls[0].op_count in positions - {0}
         ):
             return verdict(trial.case, found)
     return None

@@ -10,7 +10,7 @@ from ddptrace.model import Finding, Verdict
 _LAST_LINES = 30
 
 
-def verdict(case: Case) -> Verdict:
+def verdict(case: Case, *, may_hang: bool) -> Verdict:
     alignment = case.alignment
     if dumps := sum(bool(run.source.dump and not run.source.dump.damage) for run in case.attempt.runs):
         summary = f"No failure is visible in {phrases.counted(dumps, 'Flight Recorder dump')}."
@@ -21,6 +21,8 @@ def verdict(case: Case) -> Verdict:
     seen, expected = case.roster.seen, case.roster.expected
     calls = phrases.counted(alignment.records, "call")
     summary = f"No failure is visible in {calls} from {phrases.counted(seen, 'rank')}."
+    if may_hang:
+        return Verdict("none", "low", summary, doubt="the log stops with its ranks in different places")
     if expected is not None and seen < expected:
         return Verdict("none", "medium", summary, doubt=f"only {seen:,} of {expected:,} ranks are in the log")
     if any(it.identity in ("content", "pool") for it in alignment.communicators):

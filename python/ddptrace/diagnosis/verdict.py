@@ -11,8 +11,10 @@ from ddptrace.diagnosis import (
     dump_waits,
     exceptions,
     exits,
+    left_behind,
     lost_peer,
     no_failure,
+    possible_hang,
     ras_reports,
     remarks,
     signature_causes,
@@ -42,8 +44,8 @@ def _by_dumped_calls(trial: Trial) -> Verdict | None:
     return dump_mismatch.rule(trial.case, trial.recorder)
 
 
-# These need no sign of failure in the logs, and no logs at all.
-_BY_ATTACHMENTS: list[Rule] = [_by_dumped_calls, dump_waits.rule, ras_reports.rule]
+# These need no other sign of failure.
+_SELF_EVIDENT: list[Rule] = [_by_dumped_calls, dump_waits.rule, ras_reports.rule, left_behind.rule]
 _OWN_FAULTS: list[Rule] = [signature_causes.rule("strong", *signature_causes.LOCAL), exceptions.uncaught]
 _RULES: list[Rule] = [
     *_OWN_FAULTS,
@@ -65,6 +67,7 @@ _RULES: list[Rule] = [
     signature_causes.rule("vague"),
     exits.by_code,
     signature_causes.rule("outside"),
+    left_behind.rule,
     lost_peer.rule,
     signature_causes.rule("last"),
     lost_peer.last_resort,
@@ -94,10 +97,11 @@ def judge(trial: Trial) -> tuple[State, Verdict, tuple[Finding, ...]]:
     finished = bool(trial.symptoms.successes) or (bool(seats) and all(seat.destroyed for seat in seats))
     if not finished:
         findings += ras_reports.findings(trial, "none")
-        findings += [divergence.unproven(case, it) for it in case.alignment.divergences[:1] if it.stops]
+        findings += [divergence.unproven(case, it) for it in case.alignment.divergences if it.stops][:1]
+        findings += filter(None, [possible_hang.finding(case)])
     return (
         "finished" if finished else "unknown",
-        no_failure.verdict(case),
+        no_failure.verdict(case, may_hang=any(it.kind == "possible_hang" for it in findings)),
         (*findings, *no_failure.survived(case, finished=finished)),
     )
 
@@ -118,7 +122,7 @@ def _by_calls(trial: Trial) -> Verdict | None:
 
 
 def _by_events(trial: Trial) -> Verdict | None:
-    found = _first(trial, _RULES if trial.symptoms.has_failed else _BY_ATTACHMENTS)
+    found = _first(trial, _RULES if trial.symptoms.has_failed else _SELF_EVIDENT)
     if (
         found
         and found.cause in _EXPLAINED_BY_CONFIGURATION

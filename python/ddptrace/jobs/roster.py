@@ -61,7 +61,14 @@ class Roster:
         self._by_process = {process.id: [merged[claim] for claim in own] for process, own in seated.items()}
         everyone = list(dict.fromkeys(merged.values()))
         self._number_by_tasks(everyone)
-        self.ranks = [it for it in everyone if it.rank is not None or it.pid is not None]
+        # A process that drives several GPUs is those ranks, and not one more.
+        drivers = {(it.host, it.pid) for it in everyone if it.device is not None}
+        self.ranks = [
+            it
+            for it in everyone
+            if it.rank is not None
+            or (it.pid is not None and (it.device is not None or (it.host, it.pid) not in drivers))
+        ]
         self._by_number = {it.rank: it for it in self.ranks if it.rank is not None}
         if self.expected is not None and self.expected <= max(
             len(set(map(merged.get, processes))) - 1, *self._by_number, 0

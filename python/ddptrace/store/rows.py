@@ -181,7 +181,9 @@ class Rows:
                 "kind": finding.kind,
                 "is_verdict": is_verdict,
                 "summary": finding.summary,
-                "ranks": [it.rank for it in verdict.culprits if it.rank is not None and is_verdict],
+                "ranks": [it.rank for it in verdict.culprits if it.rank is not None]
+                if is_verdict
+                else list(finding.ranks),
                 "hosts": list(finding.hosts),
                 "file": next((it.path for it in finding.evidence), None),
                 "line": next((it.line for it in finding.evidence), None),

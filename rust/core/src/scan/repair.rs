@@ -12,19 +12,32 @@ const RARER: u64 = 4;
 /// A track is a stray if another process has this many times its records on the same pointer.
 const STRAY: usize = 8;
 
-/// In a spliced file, the last line of a writer's run may have another's tail. None of those is compared.
+/// In a spliced file, the last line of a writer's run may have another's tail, and then has the other's pointer.
+/// So such a record is compared only if its pointer is one that its writer alone is known to use.
 pub fn set_aside_splices(harvest: &mut Harvest, spill: &Spill) {
     let Harvest { damage, tracks, milestones, .. } = harvest;
     if !damage.spliced {
         return;
     }
     milestones.retain(|milestone| !damage.is_splice(milestone.place.line()));
+    let is_sound =
+        |raw: &RawTrack| raw.track.entries(spill).any(|it| !damage.is_splice(it.stamp.place.line()));
+    let mut users: HashMap<u64, HashSet<WriterId>> = HashMap::default();
+    let sound: Vec<bool> = tracks.par_iter().map(is_sound).collect();
+    for (raw, _) in tracks.iter().zip(&sound).filter(|(raw, is_sound)| **is_sound && raw.key.writer != NOBODY)
+    {
+        users.entry(raw.key.pointer).or_default().insert(raw.key.writer);
+    }
+    let is_own =
+        |key: TrackKey| users.get(&key.pointer).is_some_and(|it| it.len() == 1 && it.contains(&key.writer));
     let suspects = |raw: &mut RawTrack| RawTrack {
         key: TrackKey { class: Class::Unmatched, ..raw.key },
         track: raw.track.extract(spill, |place| damage.is_splice(place.line())),
         ..*raw
     };
-    let suspects: Vec<RawTrack> = tracks.par_iter_mut().map(suspects).collect();
+    let doubtful =
+        tracks.par_iter_mut().zip(&sound).filter(|(raw, is_sound)| !(**is_sound && is_own(raw.key)));
+    let suspects: Vec<RawTrack> = doubtful.map(|(raw, _)| suspects(raw)).collect();
     tracks.extend(suspects);
     tracks.retain(|raw| !raw.track.is_empty());
 }

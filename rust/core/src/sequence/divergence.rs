@@ -34,7 +34,13 @@ pub fn conclude(
     let (collective, p2p): (Vec<&Dispute>, Vec<&Dispute>) =
         survey.disputes.iter().partition(|dispute| dispute.parties[0].1 == Class::Collective);
     let first = |mut disputes: Vec<&Dispute>| {
-        disputes.sort_by_cached_key(|dispute| (!court.is_proven(dispute), court.moment(dispute)));
+        disputes.sort_by_cached_key(|dispute| {
+            (
+                !court.is_proven(dispute),
+                !court.is_proven(dispute) && !dispute.fault.stops,
+                court.moment(dispute),
+            )
+        });
         disputes.dedup_by_key(|dispute| (dispute.parties[0], dispute.fault.at[0]));
         disputes.into_iter().take(EXAMINED).find_map(|dispute| court.examine(dispute))
     };

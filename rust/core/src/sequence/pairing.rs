@@ -83,11 +83,12 @@ impl Survey {
             self.differences
                 .extend(comparison.differences.into_iter().flat_map(|at| parties.into_iter().zip(at)));
             self.losses.extend(comparison.losses.into_iter().flatten());
-            self.disputes.extend(comparison.anchor.zip(comparison.fault).map(|(anchor, fault)| Dispute {
-                parties,
-                anchor,
-                fault,
-            }));
+            self.disputes.extend(
+                comparison
+                    .anchor
+                    .zip(comparison.fault.or(comparison.suspicion))
+                    .map(|(anchor, fault)| Dispute { parties, anchor, fault }),
+            );
         }
     }
 }

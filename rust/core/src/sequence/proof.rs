@@ -9,6 +9,7 @@ use super::pace::{LAUNCH_QUEUE, Pace};
 use super::period::HISTORY;
 use super::resync::{self, Edit};
 use super::side::Side;
+use crate::scan::Class;
 
 /// Calls on which two members must have agreed before a guess about them is acted on.
 pub const PRIOR_AGREEMENT: usize = 2;
@@ -60,6 +61,14 @@ impl Doubt<'_> {
         if is_offset { Proof::None } else { Proof::Counter }
     }
 
+    /// Whether a gap that passes for a lost line could be a fault, behind which the host has queued the rest.
+    pub fn may_hang(&self, edit: Edit) -> bool {
+        let Self { sides, at, .. } = *self;
+        let ends_level = sides[0].len() - at[0] - edit[0] == sides[1].len() - at[1] - edit[1];
+        let is_queued = self.pace.left(at) <= LAUNCH_QUEUE && !self.finished();
+        edit.contains(&0) && ends_level && is_queued && self.anchor == Anchor::Init && self.is_intact()
+    }
+
     /// One side lacks some calls.
     fn gap(&self, edit: Edit) -> Option<bool> {
         let Self { sides, pace, at, .. } = *self;
@@ -94,8 +103,9 @@ impl Doubt<'_> {
         let [ours, theirs] = [0, 1].map(|side| sides[side].lane.call(at[side]));
         let is_foreign = [0, 1].map(|side| self.is_foreign(side));
         let may_be_queued = pace.left(at) <= LAUNCH_QUEUE && self.is_intact() && !self.finished();
-        let is_survivable = ours.op == theirs.op || may_be_queued;
-        let is_odd = if self.is_same_size() || (may_be_queued && ours.op != theirs.op) {
+        let is_same_op = ours.op == theirs.op || sides[0].class != Class::Collective;
+        let is_survivable = is_same_op || may_be_queued;
+        let is_odd = if self.is_same_size() || (may_be_queued && !is_same_op) {
             is_foreign.contains(&true)
         } else {
             is_foreign[0] != is_foreign[1]

@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::period::outline;
 use super::side::{Side, allowance};
+use crate::scan::Class;
 
 /// Calls that must agree after damage for it to explain a difference.
 const EXCUSED_AGREEMENT: usize = 24;
@@ -120,7 +121,11 @@ fn small(sides: [&Side; 2], at: [usize; 2]) -> Option<Edit> {
     let (agreed, edit) = (1..=LONGEST_SMALL_EDIT)
         .find_map(|size| (0..=size).filter_map(|a| confirmed([a, size - a])).max())?;
     // Within a run of equal calls, a changed one also looks like an extra one until the run ends.
-    Some(confirmed([1, 1]).filter(|&(longer, _)| longer > agreed).map_or(edit, |(_, edit)| edit))
+    // If it lasts to the end of the log, only a change leaves the two with as many calls.
+    let ends_level = sides[0].len() - at[0] == sides[1].len() - at[1]
+        && sides.iter().all(|side| side.member.sequence.destroyed || side.class != Class::Collective);
+    let is_better = |&(own, _): &(usize, Edit)| own > agreed || (own == agreed && ends_level);
+    Some(confirmed([1, 1]).filter(is_better).map_or(edit, |(_, edit)| edit))
 }
 
 /// Whether the sides go on making the same kinds of call, as when every call has the wrong type or size.

@@ -122,6 +122,9 @@ pub struct MemberView {
     pub whole: bool,
     /// How many it has made, lost ones included, where that is known.
     pub reached: Option<u64>,
+    /// Whether its set-up has begun and the log shows no more of it.
+    pub is_starting: bool,
+    pub destroyed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -165,6 +168,9 @@ impl Alignment {
             collectives: member.sequence.track(Class::Collective).len(),
             whole: member.is_whole(scan),
             reached: member.reached(scan),
+            is_starting: member.sequence.tracks.is_empty()
+                && member.sequence.creation.is_some_and(|it| !it.complete),
+            destroyed: member.sequence.destroyed,
         };
         let mut members: Vec<MemberView> = self.members.iter().map(view).collect();
         let mut communicators = Vec::new();

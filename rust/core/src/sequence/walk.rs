@@ -37,6 +37,8 @@ pub struct Comparison {
     pub agreed: usize,
     /// The first fault with a proof, or else the first without.
     pub fault: Option<Fault>,
+    /// The only loss, if a fault would look the same.
+    pub suspicion: Option<Fault>,
     pub losses: [Option<Loss>; 2],
     /// The second side's index opposite the one asked for, if they agree there.
     pub opposite: Option<usize>,
@@ -114,6 +116,8 @@ impl Walk<'_> {
         proof.into_iter().for_each(|proof| self.fail(at, proof));
         let edit = edit?;
         if proof.is_none() {
+            let fault = Fault { at, proof: Proof::None, agreed: self.result.agreed, stops: false };
+            self.result.suspicion = self.doubt(at).may_hang(edit).then_some(fault);
             self.result.unexplained += 1;
             (0..2).filter(|side| edit[1 - side] > 0).for_each(|side| self.lose(side, at[side], true));
         }
