@@ -30,7 +30,7 @@ demo-fleet: build
 
 test: build
 	cargo test --locked --package ddptrace-core
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 lint: build
 	cargo fmt --check

@@ -15,7 +15,7 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 @pytest.mark.parametrize(
     ("folders", "floor"),
     [
-        (["founding", "simulated"], 1),
+        (["founding", "simulated", "small-core"], 1),
         (["torch-runs", "public-logs", "reports", "flight-recorder"], 0.95),
         (["nccl-host-code"], 0.98),
     ],

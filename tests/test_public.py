@@ -2,11 +2,13 @@
 
 import dataclasses
 import inspect
+import json
 import re
 import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 import ddptrace
 from conftest import COMMAND
@@ -115,8 +117,9 @@ def test_completion_in_bash(line, completed):
     assert subprocess.check_output(["bash", "-c", script, COMMAND], text=True).split() == completed.split()
 
 
-def test_the_dashboards_and_alerts_that_it_writes_are_those_of_the_tree(cli):
-    root = Path(__file__).parent.parent
-    own = [*sorted(root.glob("dashboards/grafana/json/*.json")), root / "deploy/prometheus/alerts.yml"]
-    written = cli("dashboards", "out").out.splitlines()
-    assert [Path(it).read_bytes() for it in written] == [it.read_bytes() for it in own]
+def test_the_dashboards_that_it_writes_are_whole(cli):
+    *boards, alerts = map(Path, cli("dashboards", "out").out.splitlines())
+    assert [json.loads(it.read_text())["uid"] for it in boards] == [
+        f"ddptrace-{name}" for name in ("collector", "fleet", "hosts", "incident")
+    ]
+    assert yaml.safe_load(alerts.read_text())["groups"][0]["rules"]

@@ -87,8 +87,8 @@ def test_wrong_data_can_make_a_victim_fail():
     )
 
 
-def test_an_exception_that_may_have_been_caught_counts_only_in_a_failed_job():
-    assert outcome(handled()) == NONE
+def test_an_exception_that_may_have_been_caught_counts_in_a_failed_job():
+    assert outcome(handled(), ["waiting for the next request"] * 20) == NONE
     found = verdict(handled(), torchrun({1: 1}, stopped=[0]))
     assert (found.cause, found.confidence) == ("application_error", "low")
     assert "ValueError" in found.summary

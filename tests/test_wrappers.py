@@ -251,10 +251,11 @@ def test_interleaved_tracebacks_keep_their_own_frames():
 
 @pytest.mark.parametrize("threads", [1, 4])
 def test_repeats_fold_into_one_event(threads):
-    flood = [warn("node-a", f"the queue is {number} deep") for number in range(50_000)]
+    """The log is long enough to be cut into chunks, which are at least 8 MiB."""
+    flood = [warn("node-a", f"the queue is {number} deep") for number in range(350_000)]
     events = ddptrace.ingest(
         write("job.log", flood, timeouts(range(2))), "store", threads=threads
     ).events.collect()
     folded = events.filter(signature="nccl-warning").select("count", "line", "last_line")
-    assert folded.rows() == [(50_000, 1, 50_000)]
+    assert folded.rows() == [(350_000, 1, 350_000)]
     assert set(events.filter(signature="watchdog-timeout")["rank"]) == {0, 1}

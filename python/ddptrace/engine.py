@@ -177,5 +177,5 @@ def _report(job: Job, case: Case, attempt: int) -> Report:
         coverage=Coverage(case.roster.seen, case.roster.expected, sum(it.torn_lines for it in sources)),
         verdict=replace(verdict, evidence=placed(verdict.evidence), effects=placed(verdict.effects)),
         findings=tuple(replace(it, evidence=placed(it.evidence)) for it in findings),
-        detail=detail(trial, verdict) if state == "failed" else None,
+        detail=detail(trial, verdict) if verdict.cause != "none" else None,
     )

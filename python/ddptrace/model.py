@@ -32,7 +32,7 @@ Cause = Literal[
 ]
 Confidence = Literal["high", "medium", "low"]
 Action = Literal["none", "fix", "requeue", "exclude", "investigate"]
-State = Literal["finished", "failed", "running", "stalled", "unknown"]
+State = Literal["finished", "failed", "cancelled", "running", "stalled", "unknown"]
 Owner = Literal["code", "set-up", "infrastructure"]
 
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ddptrace import _core, phrases
-from ddptrace.catalogue import DUMP, EXCEPTION, Catalogue, Signature
+from ddptrace.catalogue import DUMP, EXCEPTION, UNKNOWN_ERROR, Catalogue, Signature
 from ddptrace.dumps import USUAL_PREFIXES, Dump, parse_name
 from ddptrace.inputs import Input
 from ddptrace.messages import Messages
 
 _LONGEST_NUMBER = 20
+_TOP_LEVEL = re.compile(r" in (<module>|_run_module_as_main)$|/process\.py:\d+ in _bootstrap$")
 
 Place = tuple[int, int]
 """A source's number and a line in it."""
@@ -79,6 +81,8 @@ class Event:
     origin: Origin
     context: Literal["main", "bare", "logged", "thread", "ignored", "reported"] | None
     """The kind of traceback whose exception this is, or is part of."""
+    repeats: Sequence[int] = ()
+    """The lines of its first repeats."""
 
     @property
     def lead(self) -> str:
@@ -89,9 +93,20 @@ class Event:
         """The ids of those that a traceback's exception matches."""
         return [it for it in self.fields.get("signatures", "").split("\n") if it]
 
-    def number(self, field: str) -> int | None:
+    @property
+    def is_top_level(self) -> bool:
+        """Whether it is a whole traceback that begins where its program does, so that nothing caught it."""
+        is_whole = self.signature is EXCEPTION and self.context == "main" and "type" in self.fields
+        return is_whole and bool(_TOP_LEVEL.search(self.fields.get("entry", "")))
+
+    @property
+    def lines(self) -> set[int]:
+        """Those of its lines that are known."""
+        return {self.line, *self.repeats, self.last_line}
+
+    def number(self, name: str) -> int | None:
         """A mangled line can put anything in a field."""
-        text = self.fields.get(field, "")
+        text = self.fields.get(name, "")
         return int(text) if len(text) <= _LONGEST_NUMBER and text.removeprefix("-").isdecimal() else None
 
 
@@ -132,6 +147,12 @@ class Source:
     piped: Piped | None = None
     last_call: int = 0
     """The line of its last record."""
+    ending: int = 0
+    """The line from which `progress` and `errors` were looked for."""
+    counters: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    """The epoch and step number at each line of `progress`."""
+    errors: Sequence[Event] = ()
+    """Lines that no signature knows, that are errors by their form, and that at most one step follows."""
 
     @property
     def mark(self) -> Mark:
@@ -202,12 +223,7 @@ class Scan:
             )
             for index, process in enumerate(raw["processes"])
         ]
-        events = []
-        for event in raw["events"]:
-            index = event["signature"]
-            event["signature"] = EXCEPTION if index is None else self.catalogue.signatures[index]
-            event["origin"] = Origin(**event["origin"])
-            events.append(Event(source=number, **event))
+        events, ending = [self._event(number, it, EXCEPTION) for it in raw["events"]], raw["ending"]
         dump = raw["dump"] and Dump.of(raw["dump"])
         if dump:
             origin = Origin(rank=(parse_name(self.label(number)) or ("", None))[1])
@@ -223,13 +239,23 @@ class Scan:
             raw["torn_lines"],
             processes,
             events,
-            raw["progress"],
+            ending["steps"],
             Fingerprint(**ends),
             is_whole,
             dump,
             piped and Piped(piped["digest"], frozenset(map(_mark, piped["begins_with"]))),
             raw["last_call"],
+            ending["first_line"],
+            dict(zip(ending["steps"], ending["counters"], strict=False)),
+            [self._event(number, it, UNKNOWN_ERROR) for it in ending["errors"]],
         )
+
+    def _event(self, source: int, raw: dict[str, Any], unlisted: Signature) -> Event:
+        raw["signature"] = (
+            unlisted if raw["signature"] is None else self.catalogue.signatures[raw["signature"]]
+        )
+        raw["origin"] = Origin(**raw["origin"])
+        return Event(source=source, **raw)
 
     def label(self, source: int) -> str:
         return self.inputs[source].label

@@ -41,8 +41,25 @@ class Signature:
 EXCEPTION = Signature("python-exception", "fact")
 """Stands for a traceback, which the core assembles without a pattern."""
 
+UNKNOWN_ERROR = Signature("unknown-error", "fact")
+"""Stands for a line that is an error by its form alone."""
+
 DUMP = Signature("flight-recorder-dump", "fact")
 """Stands for a whole dump, and so has no line."""
+
+EXITS = (
+    "torchrun-failed",
+    "torchrun-exit",
+    "spawn-exit",
+    "lightning-exit",
+    "mpirun-signal",
+    "mpirun-first-exit",
+    "mpiexec-exit",
+    "srun-task-ended",
+    "child-exit",
+    "pdsh-exit",
+)
+"""A launcher's word that a process ended. The fields name that process, and not the one that wrote the line."""
 
 _CHOICES: dict[str, tuple[str, ...]] = {
     "role": get_args(Role),

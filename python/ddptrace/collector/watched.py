@@ -114,7 +114,7 @@ class Watched:
             symptoms.has_failed and not symptoms.is_certain and self.report.verdict.confidence != "high"
         )
         self.has_ended = (
-            self.report.state == "finished"
+            self.report.state in ("finished", "cancelled")
             or (self.has_failed and symptoms.has_failed)
             or case.has("group-not-destroyed")
             or (not self.laggards and bool(_FULL_BAR.search(latest.tail.last_line())))
@@ -140,7 +140,7 @@ class Watched:
         return waited >= longest or (waited >= settings.settle and self.is_quiet(now, settings))
 
     def state(self, now: float, settings: Settings) -> State:
-        if self.report and self.report.state in ("failed", "finished"):
+        if self.report and self.report.state in ("failed", "cancelled", "finished"):
             return self.report.state
         if self.has_ended and self.is_quiet(now, settings):
             return "unknown"

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from ddptrace.causes import LOG_CRASHES
-from ddptrace.diagnosis import blame
+from ddptrace.diagnosis import blame, components
 from ddptrace.diagnosis.case import doubting, verdict
 from ddptrace.diagnosis.trial import Trial
 from ddptrace.model import Confidence, Verdict
@@ -19,9 +19,13 @@ def uncaught(trial: Trial) -> Verdict | None:
     events = [it for it in trial.symptoms.unexplained if trial.symptoms.is_fatal(it) and "type" in it.fields]
     if trial.waits.timeouts:
         # A helper process can die loudly in a job that hangs much later, for another reason.
-        first = min(it.line for it in trial.waits.timeouts)
+        firsts = {it.source: it.line for it in sorted(trial.waits.timeouts, key=lambda it: -it.line)}
         events = [
-            it for it in events if it.context == "reported" or it.origin.rank is not None or it.line < first
+            it
+            for it in events
+            if it.context == "reported"
+            or it.origin.rank is not None
+            or it.line <= firsts.get(it.source, it.line)
         ]
     return _verdict(trial, events, "high") if events else None
 
@@ -70,10 +74,11 @@ def _verdict(trial: Trial, events: list[Event], confidence: Confidence) -> Verdi
     found = verdict(
         "application_error", confidence, summary, case.cite_some([*first[:2], *rivals]), charge.culprits
     )
+    found = components.sharpened(found, exception)
     if "type" not in exception.fields:
         found = replace(found, advice=(LOG_CRASHES,), action="investigate")
     if rivals and confidence == "high":
         return doubting(
             replace(found, confidence="medium"), "other ranks raised other exceptions", *explanation
         )
-    return doubting(found, None, *explanation)
+    return doubting(found, found.doubt, *explanation)

@@ -6,10 +6,11 @@ import signal
 from dataclasses import replace
 
 from ddptrace import phrases
+from ddptrace.catalogue import EXITS
 from ddptrace.causes import CAUSES, LOG_CRASHES
 from ddptrace.diagnosis.case import doubting, verdict
 from ddptrace.diagnosis.trial import Trial
-from ddptrace.jobs.claims import EXITS, exit_code
+from ddptrace.jobs.claims import exit_code
 from ddptrace.model import Cause, Verdict
 from ddptrace.scan import Event
 

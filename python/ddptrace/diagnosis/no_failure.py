@@ -10,8 +10,12 @@ from ddptrace.model import Finding, Verdict
 _LAST_LINES = 30
 
 
-def verdict(case: Case, *, may_hang: bool) -> Verdict:
+def verdict(case: Case, findings: set[str]) -> Verdict:
+    """`findings` are the kinds of those that go with it."""
     alignment = case.alignment
+    if "unexplained_error" in findings:
+        summary = "Nothing shows that the job failed, but an error is unexplained."
+        return Verdict("none", "low", summary, doubt="an error is unexplained")
     if dumps := sum(bool(run.source.dump and not run.source.dump.damage) for run in case.attempt.runs):
         summary = f"No failure is visible in {phrases.counted(dumps, 'Flight Recorder dump')}."
         return Verdict("none", "medium", summary, doubt="dumps show only the latest calls")
@@ -21,7 +25,7 @@ def verdict(case: Case, *, may_hang: bool) -> Verdict:
     seen, expected = case.roster.seen, case.roster.expected
     calls = phrases.counted(alignment.records, "call")
     summary = f"No failure is visible in {calls} from {phrases.counted(seen, 'rank')}."
-    if may_hang:
+    if "possible_hang" in findings:
         return Verdict("none", "low", summary, doubt="the log stops with its ranks in different places")
     if expected is not None and seen < expected:
         return Verdict("none", "medium", summary, doubt=f"only {seen:,} of {expected:,} ranks are in the log")

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections import defaultdict
 
-from ddptrace.catalogue import EXCEPTION, Signature
+from ddptrace.catalogue import EXCEPTION, EXITS, UNKNOWN_ERROR, Signature
 from ddptrace.diagnosis.case import Case
-from ddptrace.jobs.claims import EXITS
+from ddptrace.diagnosis.survival import Survival, successes
 from ddptrace.scan import Event
 
 TIMEOUTS = ("watchdog-timeout", "watchdog-timeout-cut", "gloo-timeout", "desync-timeout", "unique-id-timeout")
@@ -22,12 +22,8 @@ _WAITING = (
 )
 _FINAL = frozenset((*TIMEOUTS, *_WAITING, *EXITS, "child-failed", "watchdog-stuck"))
 
-# What must follow an error for the job to have outlived it: if nothing says that it failed, and if something does.
-_STEPS_AFTER = {False: 2, True: 20}
-_LINES_AFTER = {False: 1000, True: 20_000}
 # An exception that may have been caught is taken for the end only this close to the end of its file.
 _LAST_LINES = 12
-_TOP_LEVEL = re.compile(r" in (<module>|_run_module_as_main)$|/process\.py:\d+ in _bootstrap$")
 _LAST_WORDS = re.compile(r"what\(\)|terminated with exception|async exception|NCCL WARN|traceback +:|Fatal")
 _CONTROL_FLOW = re.compile(
     r"(\w+\.)*(StopIteration|Empty|KeyError|AttributeError|ImportError|TimeoutError|SystemExit)\b"
@@ -42,19 +38,21 @@ class Symptoms:
         for chain in case.find(EXCEPTION.id):
             for name in set(chain.signatures):
                 self._chains[chain.source, name].append(chain)
-        self.successes = {
-            it.source: it.last_line for it in case.find("success") if self._is_final_success(it)
-        }
-        """The line in each file that says that training is over."""
+        self.successes = successes(case)
 
         events = [it for it in case.events if _is_symptom(it) and not self._is_superseded(it)]
-        self._certain: dict[int, list[int]] = defaultdict(list)
-        for event in filter(_proves_failure, events):
-            self._certain[event.source].append(event.line)
-        self.is_certain = bool(self._certain)
+        failures = list(filter(_proves_failure, events))
+        self._survival, self.is_certain = Survival(case, failures), bool(failures)
         events = [it for it in events if _proves_failure(it) or not self._is_outlived(it)]
         barriers = self._barriers(events)
         self.events = [it for it in events if not self._is_aftermath(it, barriers)]
+        self.unknown = [
+            it
+            for run in case.attempt.runs
+            for it in run.errors
+            if not self._survival.outlived(it) and not self._is_aftermath(it, barriers)
+        ]
+        """Lines that are errors by their form alone, and that no work followed."""
 
         exceptions = [it for it in self.events if it.signature is EXCEPTION]
         self.unexplained = [it for it in exceptions if not self._is_explained(it)]
@@ -65,6 +63,8 @@ class Symptoms:
             self.is_certain
             or any(map(self.is_fatal, [*self.causes, *exceptions]))
             or any(map(self._ends_the_log, [*self.causes, *self.echoes, *self.find("horovod-missing")]))
+            or any(map(self._ends_the_log, self.unexplained))
+            or any(it.fields["shape"] in ("abort", "signal") for it in self.unknown)
         )
 
     def find(self, *signatures: str) -> list[Event]:
@@ -88,37 +88,25 @@ class Symptoms:
 
     def _is_uncaught(self, event: Event) -> bool:
         chain = self.traceback(event)
-        if chain is None:
-            return False
-        is_top_level = chain.context == "main" and bool(_TOP_LEVEL.search(chain.fields.get("entry", "")))
-        return _proves_failure(chain) or (is_top_level and "type" in chain.fields)
+        return chain is not None and (_proves_failure(chain) or chain.is_top_level)
 
     def _ends_the_log(self, event: Event) -> bool:
         """People paste the last lines of a traceback. But a caught error can also be the last line of stderr."""
         if event.signature.id == "horovod-missing":
             return True
-        is_telling = (
-            event.context in ("main", "bare", "logged") and event.signature.cause != "application_error"
-        )
-        trains_elsewhere = any(
-            run.source.progress for number, run in self._runs.items() if number != event.source
-        )
+        run, others = self._runs[event.source], (it for at, it in self._runs.items() if at != event.source)
+        # A program catches its own errors far more often than CUDA's, so for those even one step counts.
+        is_own = event.signature is EXCEPTION or event.signature.cause == "application_error"
         return (
-            is_telling
-            and not trains_elsewhere
-            and self._runs[event.source].end - event.last_line <= _LAST_LINES
+            event.context in ("main", "bare", "logged")
+            and not any(it.source.progress for it in others)
+            and run.end - event.last_line <= _LAST_LINES
+            and not (is_own and (self.successes or self._has_worked_since(event)))
         )
 
-    def _steps(self, source: int, after: int, before: int) -> int:
-        progress = self._runs[source].source.progress
-        return bisect_right(progress, before) - bisect_right(progress, after)
-
-    def _is_final_success(self, event: Event) -> bool:
-        is_partial = re.search(r"(?i)(epoch|stage|phase|round|fold)\W*\d*\W*$", event.lead)
-        return (
-            not is_partial
-            and self._steps(event.source, event.last_line, self._runs[event.source].end) < _STEPS_AFTER[True]
-        )
+    def _has_worked_since(self, event: Event) -> bool:
+        source = self._runs[event.source].source
+        return max([source.last_call, *source.progress[-1:]]) > event.last_line
 
     def _is_superseded(self, event: Event) -> bool:
         """A job that went on to finish was requeued, or Slurm only cancelled a step that ran beside it."""
@@ -131,22 +119,9 @@ class Symptoms:
         return bool(self.successes) and (is_side_step or is_requeue)
 
     def _is_outlived(self, event: Event) -> bool:
-        if self.successes.get(event.source, 0) > event.last_line:
-            return True
-        certain = self._certain.get(event.source, [])
-        index = bisect_right(certain, event.last_line)
-        until = certain[index] if index < len(certain) else self._runs[event.source].end
-        if self._is_uncaught(event):
-            # Buffered stdout can follow a crash, and so can the steps of other ranks.
-            return (
-                self._steps(event.source, event.last_line, until) > _LINES_AFTER[False] // 4
-                or until - event.last_line > _LINES_AFTER[True]
-            )
-        if not self.is_certain and self.successes.keys() - {event.source}:
-            return True
-        steps = self._steps(event.source, event.last_line, until)
-        return (
-            steps >= _STEPS_AFTER[self.is_certain] or until - event.last_line > _LINES_AFTER[self.is_certain]
+        chain = self.traceback(event)
+        return bool(chain and self._survival.is_side_script(chain)) or self._survival.outlived(
+            event, is_uncaught=self._is_uncaught(event)
         )
 
     def _barriers(self, events: list[Event]) -> dict[object, int]:
@@ -162,9 +137,18 @@ class Symptoms:
     def _is_aftermath(self, event: Event, barriers: dict[object, int]) -> bool:
         """Buffers hold garbage after an abort, so what a rank raises after its own timeout says nothing."""
         signature = event.signature
+        # NCCL complains as it is torn down after a clean end.
+        if (
+            "NCCL WARN" in event.text
+            and event.line > self.successes.get(event.source, event.line)
+            and not self.is_certain
+        ):
+            return True
         if signature.cause in ("gpu_fault", "host_oom", "scheduler_kill") and signature.strength != "weak":
             return False
-        is_error = signature is EXCEPTION or (signature.role == "cause" and event.context is not None)
+        is_error = signature in (EXCEPTION, UNKNOWN_ERROR) or (
+            signature.role == "cause" and event.context is not None
+        )
         own = barriers.get((event.source, self._case.who(event)), event.line) if is_error else event.line
         return event.line > min(barriers.get(event.source, event.line), own)
 

@@ -64,7 +64,7 @@ def timeline(case: Case, report: Report, clock: Clock) -> tuple[Timeline, dict[E
     # Where the last time is a step's, nothing says how long a failed job hung on.
     closing = [*at(set(tails) - working), *timed.values()]
     ended = max([*closing, *at(working)], default=None)
-    if report.state == "failed":
+    if report.verdict.cause != "none":
         troubled = [*closing] if progress else [time for it, time in timed.items() if _is_trouble(it)]
         ended = ended if ended in troubled else None
     if report.state == "finished":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ddptrace.diagnosis import (
     absent_rank,
+    cancellation,
     configuration,
     deadlock,
     divergence,
@@ -20,6 +21,7 @@ from ddptrace.diagnosis import (
     signature_causes,
     timeout,
     timeout_mismatch,
+    unknown_errors,
 )
 from ddptrace.diagnosis.trial import Rule, Trial
 from ddptrace.model import Finding, State, Verdict
@@ -40,6 +42,17 @@ def _unless_preceded(rule: Rule) -> Rule:
     return apply
 
 
+def _with_lead(rule: Rule) -> Rule:
+    return lambda trial: (found := rule(trial)) and unknown_errors.with_lead(trial, found)
+
+
+def _cancelled_by_slurm(trial: Trial) -> Verdict | None:
+    """The signal that a launcher reports is then only how Slurm did it."""
+    is_whole_job = any(it.fields["scope"] == "JOB" for it in trial.symptoms.find("slurm-cancelled"))
+    is_signalled = is_whole_job and trial.symptoms.find("launcher-signalled")
+    return signature_causes.rule("last", "scheduler_kill")(trial) if is_signalled else None
+
+
 def _by_dumped_calls(trial: Trial) -> Verdict | None:
     return dump_mismatch.rule(trial.case, trial.recorder)
 
@@ -56,6 +69,7 @@ _RULES: list[Rule] = [
     exits.by_signal,
     signature_causes.rule("weak"),
     signature_causes.rule("caught"),
+    unknown_errors.aborted,
     divergence.confirmed_by_timeout,
     dump_waits.rule,
     absent_rank.rule,
@@ -65,11 +79,14 @@ _RULES: list[Rule] = [
     timeout.rule,
     exceptions.possible,
     signature_causes.rule("vague"),
-    exits.by_code,
+    _with_lead(exits.by_code),
+    _cancelled_by_slurm,
     signature_causes.rule("outside"),
     left_behind.rule,
     lost_peer.rule,
     signature_causes.rule("last"),
+    unknown_errors.signalled,
+    unknown_errors.last_resort,
     lost_peer.last_resort,
 ]
 # Verdicts that say how the job failed but not why, so that a difference between hosts says more.
@@ -88,9 +105,10 @@ def judge(trial: Trial) -> tuple[State, Verdict, tuple[Finding, ...]]:
     findings = [*configuration.findings(case), *trial.recorder.findings()]
     if found := _by_calls(trial) or _by_events(trial):
         findings += ras_reports.findings(trial, found.cause)
+        cancelled = cancellation.of(trial, found)
         return (
-            "failed",
-            remarks.add(trial, found),
+            "cancelled" if cancelled else "failed",
+            remarks.add(trial, cancelled or found),
             tuple(it for it in findings if it.summary != found.summary),
         )
     seats = [seat for process in case.attempt.processes for seat in process.seats]
@@ -99,11 +117,11 @@ def judge(trial: Trial) -> tuple[State, Verdict, tuple[Finding, ...]]:
         findings += ras_reports.findings(trial, "none")
         findings += [divergence.unproven(case, it) for it in case.alignment.divergences if it.stops][:1]
         findings += filter(None, [possible_hang.finding(case)])
-    return (
-        "finished" if finished else "unknown",
-        no_failure.verdict(case, may_hang=any(it.kind == "possible_hang" for it in findings)),
-        (*findings, *no_failure.survived(case, finished=finished)),
-    )
+        findings += unknown_errors.findings(trial)
+    kinds = {it.kind for it in findings}
+    if "unexplained_error" not in kinds:
+        findings += no_failure.survived(case, finished=finished)
+    return "finished" if finished else "unknown", no_failure.verdict(case, kinds), tuple(findings)
 
 
 def _by_calls(trial: Trial) -> Verdict | None:

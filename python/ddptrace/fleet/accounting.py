@@ -48,7 +48,7 @@ def join(jobs: pl.LazyFrame, accounting: Accounting) -> pl.LazyFrame:
         .with_columns(
             hosts=pl.col("hosts").list.set_union("blamed_hosts").list.sort(),
             time=pl.coalesce("ended_at", "time"),
-            lost_gpu_hours=pl.when((pl.col("cause") != "none") & (hours > -1 / 60)).then(
+            lost_gpu_hours=pl.when((pl.col("state") == "failed") & (hours > -1 / 60)).then(
                 pl.col("gpus") * hours.clip(0)
             ),
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-HAS_FAILED = pl.col("cause") != "none"
+HAS_FAILED = pl.col("state") == "failed"
 _LOST = pl.col("lost_gpu_hours")
 
 

@@ -46,7 +46,7 @@ def publish(folder: Path, store: Store, changed: Collection[str], others: Collec
     readers, refusals = Audience.of(folder), []
     present = {path.stem for path in folder.glob("*.html")}
     wanted = [*changed, *(it for it in others if it not in present)]
-    failed = store.jobs.filter(pl.col("cause") != "none").drop("report", "detail")
+    failed = store.jobs.filter(pl.col("state") == "failed").drop("report", "detail")
     rows = failed.sort("attempt").unique("job_key", keep="last").sort("time", descending=True).collect()
     own = {row["job_key"]: row for row in rows.filter(pl.col("job_key").is_in(wanted)).iter_rows(named=True)}
     for report in store.reports(list(own)):

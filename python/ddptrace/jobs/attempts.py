@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from ddptrace.jobs import restarts
 from ddptrace.jobs.grouping import Job
@@ -25,6 +25,10 @@ class Run:
     """Its first line and its last."""
     processes: list[Process] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
+
+    @property
+    def errors(self) -> list[Event]:
+        return [it for it in self.source.errors if self.start <= it.line <= self.end]
 
 
 @dataclass(eq=False)
@@ -91,13 +95,23 @@ def _runs(source: Source, name: Name) -> list[Run]:
     for process in source.processes:
         runs[bisect_right(cuts, process.first_line)].processes.append(process)
     for event in source.events:
-        first, last = runs[bisect_right(cuts, event.line)], runs[bisect_right(cuts, event.last_line)]
-        if first is last:
-            first.events.append(event)
-        else:
-            # Of a folded event only the first and the last place are known.
-            first.events.append(replace(event, last_line=event.line, count=event.count - 1))
-            last.events.append(replace(event, line=event.last_line, count=1))
+        for index, part in _parts(event, cuts):
+            runs[index].events.append(part)
     for run in runs[1:]:
         run.events.sort(key=lambda event: event.line)
     return runs
+
+
+def _parts(event: Event, cuts: list[int]) -> Iterator[tuple[int, Event]]:
+    """Gives each run its own repeats. Those whose lines were not kept count with the last one that was."""
+    if (index := bisect_right(cuts, event.line)) == bisect_right(cuts, event.last_line):
+        yield index, event
+        return
+    lines = [event.line, *event.repeats]
+    unplaced = event.count - len(lines)
+    holder = bisect_right(cuts, lines[-1])
+    lines += [event.last_line] * bool(unplaced)
+    for index, group in groupby(lines, key=lambda line: bisect_right(cuts, line)):
+        own = list(group)
+        count = len(own) + max(unplaced - 1, 0) * (index == holder)
+        yield index, replace(event, line=own[0], last_line=own[-1], count=count, repeats=own[1:])

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
+from ddptrace.catalogue import EXITS
 from ddptrace.jobs import restarts
 from ddptrace.jobs.attempts import Attempt, Run
 from ddptrace.model import Culprit
@@ -26,19 +27,6 @@ _SIGNAL_WORDS = {
     "Interrupt": 2,
     "Hangup": 1,
 }
-# Their fields name a process other than the one that wrote them.
-EXITS = (
-    "torchrun-failed",
-    "torchrun-exit",
-    "spawn-exit",
-    "lightning-exit",
-    "mpirun-signal",
-    "mpirun-first-exit",
-    "mpiexec-exit",
-    "srun-task-ended",
-    "child-exit",
-    "pdsh-exit",
-)
 _USUAL_HOST = 8
 _STOPS = ("torchrun-stopping", "torchrun-killing")
 

@@ -6,6 +6,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Hashable, Iterator
 
+from ddptrace.jobs import recounts
 from ddptrace.scan import Event, Process, Source
 
 _STARTS = ("torchrun-start", "torchrun-restart")
@@ -30,7 +31,7 @@ def cuts(source: Source) -> list[int]:
         if cut is not None:
             found.discard(seated or 0)
             found.add(cut)
-    return sorted(_one_per_round(found, ends))
+    return sorted(recounts.added_to(source, sorted(_one_per_round(found, ends))))
 
 
 def _one_per_round(found: set[int], ends: list[Event]) -> set[int]:

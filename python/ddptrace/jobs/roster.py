@@ -38,7 +38,7 @@ class Roster:
         for run in attempt.runs:
             # Most of a large job's events are NCCL's settings, several from each process.
             known: dict[Hashable, Rank] = {}
-            for event in run.events:
+            for event in (*run.events, *run.errors):
                 if event.origin.pid is None or event.fields.keys() & _ABOUT_OTHERS:
                     said[event] = self._claims.of(event, run)
                 elif event.origin in known:

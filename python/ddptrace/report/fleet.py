@@ -32,7 +32,7 @@ def jobs(frame: pl.DataFrame, total: int, screen: Screen) -> str:
         pl.col("time").alias("time (UTC)"),
         "cluster",
         "user",
-        pl.when(pl.col("cause") == "none").then("state").otherwise("cause").alias("outcome"),
+        pl.when(pl.col("state") != "failed").then("state").otherwise("cause").alias("outcome"),
         pl.col("gpus").alias("GPUs"),
         _LOST,
         pl.Series("culprit", culprits, pl.String),

@@ -8,9 +8,9 @@ import shlex
 from collections.abc import Sequence
 
 from ddptrace import phrases
-from ddptrace.causes import CAUSES
 from ddptrace.model import Report
 from ddptrace.report.terminal import Screen, columns, inert, shorten
+from ddptrace.report.text import title
 
 _WIDEST_CELL = 32
 _MOST_FILES = 3
@@ -18,7 +18,7 @@ _MOST_FILES = 3
 
 def render(reports: Sequence[Report], screen: Screen, *, is_stored: bool) -> str:
     header, *rows = columns([("job", "verdict", "culprit", "action", "summary"), *map(_row, reports)])
-    failed = [report for report in reports if report.verdict.cause != "none"]
+    failed = [report for report in reports if report.state == "failed"]
     example = (failed or reports)[0]
     return "\n".join(
         [
@@ -36,7 +36,7 @@ def _row(report: Report) -> tuple[str, ...]:
     ranks = [it.rank for it in verdict.culprits if it.rank is not None]
     hosts = {it.host for it in verdict.culprits if it.host}
     culprit = " ".join(filter(None, [phrases.ranks(ranks) if ranks else "", phrases.host_list(hosts)]))
-    cells = (report.job_id, CAUSES[verdict.cause].title, culprit or "-", verdict.action)
+    cells = (report.job_id, title(report), culprit or "-", verdict.action)
     note = report.findings[0].summary if report.findings else ""
     return *(
         shorten(cell, _WIDEST_CELL) for cell in cells

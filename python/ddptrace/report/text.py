@@ -18,7 +18,7 @@ _BOLD, _DIM, _RED, _GREEN = "1", "2", "1;31", "1;32"
 
 
 def title(report: Report) -> str:
-    return CAUSES[report.verdict.cause].title
+    return "cancelled" if report.state == "cancelled" else CAUSES[report.verdict.cause].title
 
 
 def job(report: Report, screen: Screen, more: Sequence[tuple[str, str]] = ()) -> str:

@@ -93,7 +93,7 @@ class _Join:
 
     def _stands(self, was: Row, now: Row) -> bool:
         if was["state"] != "failed":
-            return (was["state"], now["state"]) == ("finished", "unknown")
+            return bool(was["state"] != "unknown" and now["state"] == "unknown")
         # An error that the job has since outlived was caught. A verdict that compares ranks needs all their logs.
         verdict, found = json.parse(was["report"]).verdict, self._match.found
         is_in_view = {it.path for it in verdict.evidence} <= {log.label for log in found}

@@ -130,7 +130,7 @@ TABLES = {
         "A row per attempt.",
         {
             **KEY,
-            "state": (_TEXT, "`finished`, `failed` or `unknown`."),
+            "state": (_TEXT, "`finished`, `failed`, `cancelled` (by a person) or `unknown`."),
             "cause": (_TEXT, "`none` if no failure is visible."),
             "confidence": (_TEXT, "`high`, `medium` or `low`."),
             "summary": (_TEXT, "The verdict in one sentence."),

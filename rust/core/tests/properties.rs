@@ -1,5 +1,7 @@
 //! Seeded properties of the whole core, over simulated jobs.
 
+use std::sync::LazyLock;
+
 use ddptrace_core::control::Control;
 use ddptrace_core::events::Catalogue;
 use ddptrace_core::read::Source;
@@ -8,7 +10,19 @@ use ddptrace_core::sequence::{Alignment, Difference, Divergence, Summary};
 use ddptrace_core::simulate::{Compression, Damage, Fault, Layout, Options, Prefix, Shape, Truth, simulate};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
-use proptest::test_runner::RngSeed;
+use proptest::test_runner::{RngSeed, TestRunner};
+
+/// The built-in signatures, so that the events of a fault take part.
+static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../python/ddptrace/catalogue");
+    let mut paths: Vec<_> = std::fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()).collect();
+    paths.retain(|path| path.extension().is_some_and(|it| it == "toml"));
+    paths.sort();
+    assert!(!paths.is_empty());
+    let read =
+        |path: &std::path::PathBuf| (path.display().to_string(), std::fs::read_to_string(path).unwrap());
+    Catalogue::parse(&paths.iter().map(read).collect::<Vec<_>>()).unwrap()
+});
 
 /// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` make a longer or a different search.
 fn config() -> ProptestConfig {
@@ -38,7 +52,7 @@ impl Run {
         if reversed {
             sources.reverse();
         }
-        let scan = Scan::read(sources, &Catalogue::parse(&[]).unwrap(), chunk_size, &control).unwrap();
+        let scan = Scan::read(sources, &CATALOGUE, chunk_size, &control).unwrap();
         let ids = |(number, source): (usize, &ddptrace_core::scan::SourceScan)| {
             (0..source.processes.len()).map(move |process| (number, process))
         };
@@ -116,6 +130,25 @@ fn damaged(jobs: impl Strategy<Value = Options>) -> impl Strategy<Value = Option
     )
 }
 
+/// Damage may hide a fault, but a finder that found none would also never blame the wrong rank.
+#[test]
+fn damage_never_shifts_the_blame_and_seldom_hides_it() {
+    let found = std::cell::Cell::new(0);
+    let check = |options| {
+        let run = Run::new(&options);
+        prop_assert!(
+            run.suspects().iter().all(|suspect| *suspect == run.culprit()),
+            "{:?} {:?}",
+            run.truth,
+            run.finding()
+        );
+        found.set(found.get() + u32::from(!run.suspects().is_empty()));
+        Ok(())
+    };
+    TestRunner::new(config()).run(&damaged(faulty()), check).unwrap();
+    assert!(2 * found.get() > config().cases, "only {} faults were found", found.get());
+}
+
 proptest! {
     #![proptest_config(config())]
 
@@ -175,12 +208,6 @@ proptest! {
     }
 
     #[test]
-    fn damage_never_shifts_the_blame(options in damaged(faulty())) {
-        let run = Run::new(&options);
-        prop_assert!(run.suspects().iter().all(|suspect| *suspect == run.culprit()), "{:?} {:?}", run.truth, run.finding());
-    }
-
-    #[test]
     fn chunks_threads_and_compression_change_nothing(options in damaged(faulty()), chunk_size in 3000u64..60_000, threads in 1usize..5) {
         let whole = Run::with(&options, Some(u64::MAX), false);
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
@@ -190,6 +217,7 @@ proptest! {
         prop_assert_eq!(&whole.summary, &other.summary);
         for (ours, theirs) in whole.scan.sources.iter().zip(&other.scan.sources) {
             prop_assert_eq!((&ours.processes, ours.lines, ours.damage.torn_lines), (&theirs.processes, theirs.lines, theirs.damage.torn_lines));
+            prop_assert_eq!(&ours.events, &theirs.events);
         }
     }
 

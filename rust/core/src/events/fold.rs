@@ -14,6 +14,7 @@ use crate::parse::origin::Origin;
 const KEPT: usize = 32;
 /// The same for lines that name no origin, which may be those of every rank of a large job.
 const KEPT_ANONYMOUS: usize = 1 << 15;
+const KEPT_REPEATS: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
@@ -21,6 +22,8 @@ pub struct Event {
     pub signature: Option<usize>,
     pub line: u64,
     pub last_line: u64,
+    /// The lines of its first repeats, in order, so that each attempt can be given its own.
+    pub repeats: Vec<u64>,
     pub count: u64,
     pub text: String,
     /// Where in `text` the match begins, in characters.
@@ -32,9 +35,17 @@ pub struct Event {
 }
 
 impl Event {
+    fn repeat_at(&mut self, line: u64) {
+        let index = self.repeats.partition_point(|&it| it <= line);
+        if index < KEPT_REPEATS {
+            self.repeats.truncate(KEPT_REPEATS - 1);
+            self.repeats.insert(index, line);
+        }
+    }
+
     /// Takes in every field, or events on one line would come in the order of a hash map.
     fn order(&self) -> impl Ord {
-        let Self { signature, line, last_line, count, text, start, fields, origin, context } = self;
+        let Self { signature, line, last_line, count, text, start, fields, origin, context, .. } = self;
         (line, signature, origin, text, fields, start, last_line, count, context.map(|it| it as u8))
     }
 }
@@ -79,6 +90,7 @@ impl Events {
             self.series.entry((FixedState::default().hash_one((signature, origin)), writer)).or_default();
         if let Some(known) = series.get_mut(&hasher.finish()) {
             (known.count, known.last_line) = (known.count + 1, known.last_line.max(line));
+            known.repeat_at(known.line.max(line));
             // Interleaved tracebacks are closed in no particular order.
             if line < known.line {
                 ((known.text, known.start), known.line, known.fields) = (text(), line, fields.clone());
@@ -89,7 +101,18 @@ impl Events {
         let kept = kept(&origin, writer);
         series.insert(
             hasher.finish(),
-            Event { signature, line, last_line: line, count: 1, text, start, fields, origin, context },
+            Event {
+                signature,
+                line,
+                last_line: line,
+                repeats: Vec::new(),
+                count: 1,
+                text,
+                start,
+                fields,
+                origin,
+                context,
+            },
         );
         self.length += 1;
         if series.len() > 4 * kept {
@@ -109,11 +132,13 @@ impl Events {
                 } else {
                     FixedState::default().hash_one((key, shift))
                 };
-                let (count, last_line) = (event.count, event.last_line);
-                series
-                    .entry(key)
-                    .and_modify(|known| (known.count, known.last_line) = (known.count + count, last_line))
-                    .or_insert(event);
+                event.repeats.iter_mut().for_each(|line| *line += shift);
+                if let Some(known) = series.get_mut(&key) {
+                    (known.count, known.last_line) = (known.count + event.count, event.last_line);
+                    [event.line].into_iter().chain(event.repeats).for_each(|line| known.repeat_at(line));
+                } else {
+                    series.insert(key, event);
+                }
             }
             self.length += series.len();
         }
@@ -189,6 +214,7 @@ mod tests {
             }
             let [(_, event)] = &events.finish()[..] else { panic!("not folded") };
             assert_eq!((event.line, event.last_line, event.count), (27, 32, 3));
+            assert_eq!(event.repeats, [30, 32]);
             assert_eq!((&*event.text, &*event.fields["message"]), ("line 27", "port 27"));
         }
     }

@@ -56,6 +56,7 @@ struct Chain {
     frames: u32,
     lines_since_exception: u32,
     is_linked: bool,
+    is_top_level: bool,
 }
 
 #[derive(Debug, Default)]
@@ -248,6 +249,7 @@ impl Lane {
             frames: 0,
             lines_since_exception: 0,
             is_linked: false,
+            is_top_level: false,
         });
     }
 
@@ -279,7 +281,14 @@ impl Chain {
         if !self.in_frames {
             return;
         }
-        if has_margin && self.context == Context::Main && self.margin.iter().any(u8::is_ascii_alphabetic) {
+        // A traceback that begins at the top of a program was caught by nothing, so the level is a relay's.
+        self.is_top_level |=
+            self.frames == 0 && [&b"<module>"[..], b"_run_module_as_main"].contains(&frame.function);
+        if has_margin
+            && !self.is_top_level
+            && self.context == Context::Main
+            && self.margin.iter().any(u8::is_ascii_alphabetic)
+        {
             let is_warning = [&b"W0000 "[..], b"WARN", b"INFO", b"DEBUG", b"I0000 "]
                 .iter()
                 .any(|level| find(&self.margin, level).is_some());

@@ -4,6 +4,7 @@ pub mod call;
 pub mod cursor;
 pub mod envelope;
 pub mod lifecycle;
+mod logger;
 pub mod origin;
 pub mod python;
 pub mod record;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cursor::Cursor;
 use super::envelope::is_host_byte;
-use super::finder;
+use super::{finder, logger};
 
 /// The numbers that name a writer. They are different things, and none is ever taken for another.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -125,7 +125,7 @@ pub fn names_rank(text: &[u8]) -> bool {
 pub fn unwrap(text: &[u8]) -> (Origin, usize) {
     let (mut origin, mut cursor) = (Origin::default(), Cursor::new(text.trim_ascii_start()));
     let mut body = 0;
-    let wrappers = [srun, bracketed, parenthesised, timestamp, pdsh, compose, journal, powershell];
+    let wrappers = [srun, bracketed, parenthesised, timestamp, pdsh, compose, journal, powershell, relay];
     while let Some(rest) = wrappers.iter().find_map(|wrapper| wrapper(cursor, &mut origin)) {
         (cursor, body) = (rest, text.len() - rest.rest.len());
     }
@@ -288,6 +288,17 @@ fn powershell<'a>(mut cursor: Cursor<'a>, _: &mut Origin) -> Option<Cursor<'a>> 
     let is_named = !cursor.take_while(is_host_byte).is_empty();
     let rest = *cursor.literal(b" : ")?;
     (is_named && (rest.rest.starts_with(b"[rank") || rest.rest.starts_with(b"Traceback"))).then_some(rest)
+}
+
+/// One part of the prefix that a launcher's own logger puts before the lines that it relays.
+fn relay<'a>(cursor: Cursor<'a>, origin: &mut Origin) -> Option<Cursor<'a>> {
+    let (mut rest, is_severe) =
+        logger::part(cursor).filter(|_| origin.rank.or(origin.local_rank).is_none())?;
+    // A warning's or an error's level tells what became of a traceback, unless the line is plainly a rank's own.
+    while is_severe && !rest.rest.starts_with(b"[rank") {
+        rest = logger::part(rest)?.0;
+    }
+    Some(rest)
 }
 
 /// Whether `text` looks like the start of a message, rather than the rest of a wrapped one.

@@ -29,7 +29,7 @@ use crate::Result;
 use crate::blocks::{Extent, Spill};
 use crate::control::Control;
 use crate::dump::Dump;
-use crate::events::{Catalogue, Event, TAIL, progress_lines};
+use crate::events::{Catalogue, Ending, Event, TAIL};
 use crate::parse::envelope::short_host;
 use crate::place::Place;
 use crate::read::{self, Fingerprint, LineIndex, Piped, Problem, Source};
@@ -55,8 +55,7 @@ pub struct SourceScan {
     dump: Option<Dump>,
     fingerprint: Fingerprint,
     piped: Option<Piped>,
-    /// The lines near the end that report a training step.
-    progress: Vec<u64>,
+    ending: Ending,
     is_verbatim: bool,
     index: LineIndex,
     recent: Option<Extent>,
@@ -76,7 +75,7 @@ pub struct SourceView<'a> {
     last_call: u64,
     processes: &'a [Process],
     events: &'a [Event],
-    progress: &'a [u64],
+    ending: &'a Ending,
 }
 
 pub struct Scan {
@@ -198,7 +197,7 @@ impl SourceScan {
     }
 
     pub fn view(&self) -> SourceView<'_> {
-        let Self { problem, lines, bytes, processes, events, damage, progress, .. } = self;
+        let Self { problem, lines, bytes, processes, events, damage, ending, .. } = self;
         let tracks = self.sequences.iter().flat_map(|sequence| sequence.tracks.values());
         SourceView {
             problem,
@@ -211,7 +210,7 @@ impl SourceScan {
             dump: &self.dump,
             processes,
             events,
-            progress,
+            ending,
         }
     }
 
@@ -247,9 +246,9 @@ impl SourceScan {
             event
         };
         let events: Vec<Event> = events.finish().into_iter().map(attribute).collect();
-        let progress = progress_lines(ending, lines);
         let (dump, mark) = harvest.dump.unzip();
         Self {
+            ending: Ending::new(ending, lines, &events),
             file,
             source,
             problem,
@@ -262,7 +261,6 @@ impl SourceScan {
             dump,
             fingerprint: mark.map_or_else(|| Fingerprint::new(&head, ending, bytes), Fingerprint::of_dump),
             piped,
-            progress,
             is_verbatim,
             index,
             recent,

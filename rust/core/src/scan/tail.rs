@@ -14,7 +14,7 @@ use super::raw_text::RawText;
 use super::{Scanner, SourceScan};
 use crate::blocks::Spill;
 use crate::control::Control;
-use crate::events::{Catalogue, MEMORY, TAIL, progress_lines};
+use crate::events::{Catalogue, MEMORY, TAIL, is_step};
 use crate::read::{self, Fingerprint, LINE_LIMIT, Lines, Problem, Source, Text, Unwrapper};
 use crate::secrets::masked_lines;
 
@@ -140,7 +140,7 @@ impl Tail {
         self.raw.recent.reserve_exact(last.len());
         self.raw.recent.extend_from_slice(last);
         self.steps += u64::from(
-            !progress_lines(&last[last.len().saturating_sub(STEP_SEARCH)..], STEP_SEARCH as u64).is_empty(),
+            last[last.len().saturating_sub(STEP_SEARCH)..].rsplit(|&byte| byte == b'\n').any(is_step),
         );
 
         let joined;

@@ -1,0 +1,61 @@
+"""An error that no signature knows often names a component and a way of failing, and those give its cause."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+from ddptrace.causes import CAUSES
+from ddptrace.model import Cause, Verdict
+from ddptrace.scan import Event
+
+_DEVICE = r"(?:CUDA|HIP|ROCm|XPU|NPU|TPU|GPU|XLA|HBM|cuBLAS|cuDNN)"
+_TRANSPORT = r"(?:[NRHX]CCL|NVSHMEM|UC[XC]|MPI|Gloo|libfabric|OFI|EFA|InfiniBand|RDMA|ibv)"
+
+
+class _Reading(NamedTuple):
+    component: str
+    mode: str
+    cause: Cause
+    blames_writer: bool
+
+
+_READINGS = (
+    _Reading(
+        _DEVICE, r"out.of.memory|\bOOM\b|RESOURCE_EXHAUSTED|failed to allocate", "gpu_oom", blames_writer=True
+    ),
+    _Reading(
+        _TRANSPORT, r"init\w* (?:failed|error)|(?:failed|unable) to init", "init_failure", blames_writer=True
+    ),
+    # Whoever waits for a peer, or loses one, is a victim.
+    _Reading(_TRANSPORT, r"timed.out|time.?out\b", "collective_timeout", blames_writer=False),
+    _Reading(_TRANSPORT, r"connection (?:reset|closed|lost)|broken pipe", "peer_lost", blames_writer=False),
+    _Reading(
+        _TRANSPORT,
+        r"unreachable|no route|retr\w+ (?:count\w* )?exceeded",
+        "network_fault",
+        blames_writer=False,
+    ),
+)
+
+
+def sharpened(found: Verdict, event: Event) -> Verdict:
+    message = event.fields.get("first") or event.fields.get("message", "")
+    for component, mode, cause, blames_writer in _READINGS:
+        # A component may run on into a name, as in XlaRuntimeError, but not into a word, as in "hipster".
+        if re.search(rf"(?<![A-Za-z])(?i:{component})(?![a-z])", message) and re.search(
+            mode, message, re.IGNORECASE
+        ):
+            entry = CAUSES[cause]
+            return replace(
+                found,
+                cause=cause,
+                confidence="low" if found.confidence == "low" else "medium",
+                doubt="the cause is read from the error's words",
+                culprits=found.culprits if blames_writer else (),
+                action=entry.action,
+                owner=entry.owner,
+                advice=(entry.advice,),
+            )
+    return found

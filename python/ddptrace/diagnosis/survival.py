@@ -1,0 +1,84 @@
+"""Whether real work followed a line. Shutdown chatter is none, however long."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+
+from ddptrace.catalogue import EXCEPTION
+from ddptrace.diagnosis.case import Case
+from ddptrace.scan import Event
+
+# What must follow an error for the job to have outlived it: if nothing says that it failed, and if something does.
+_STEPS_AFTER = {False: 2, True: 20}
+_LINES_AFTER = {False: 1000, True: 20_000}
+# Buffered stdout can follow a crash, and so can the steps of other ranks.
+_STEPS_AFTER_A_CRASH = 250
+_PART = re.compile(r"(?i)(epoch|stage|phase|round|fold)\W*\d*\W*$")
+
+
+class Survival:
+    def __init__(self, case: Case, failures: list[Event]) -> None:
+        """`failures` are the events that prove that the attempt failed."""
+        self._case = case
+        self._runs = {run.source.number: run for run in case.attempt.runs}
+        self._failures: dict[int, list[int]] = {}
+        for event in failures:
+            self._failures.setdefault(event.source, []).append(event.line)
+        self._successes = successes(case)
+        self._launches = {it.source: it.line for it in case.find("torchrun-start")}
+
+    def outlived(self, event: Event, *, is_uncaught: bool = False) -> bool:
+        if self._successes.get(event.source, 0) > event.last_line:
+            return True
+        run, failures = self._runs[event.source], self._failures.get(event.source, [])
+        index, is_certain = bisect_right(failures, event.last_line), bool(self._failures)
+        until = failures[index] if index < len(failures) else run.end
+        steps = _steps(run.source.progress, event.last_line, until)
+        # Steps are looked for only in a file's ending. What lies before that, or among calls, is taken for work.
+        lines = min(until, max(run.source.ending, run.source.last_call)) - event.last_line
+        if is_uncaught:
+            return steps > _STEPS_AFTER_A_CRASH or lines > _LINES_AFTER[True]
+        if not is_certain and self._has_finished_elsewhere(event):
+            return True
+        return steps >= _STEPS_AFTER[is_certain] or lines > _LINES_AFTER[is_certain]
+
+    def _has_finished_elsewhere(self, event: Event) -> bool:
+        """Against an error that ends a process, words of success count only in a file that trained."""
+        others = [self._runs[it].source for it in self._successes if it != event.source]
+        return any(it.progress or not event.signature.fatal for it in others)
+
+    def is_side_script(self, chain: Event) -> bool:
+        """A job's script often runs checks that may fail. The job then goes on to launch and to train."""
+        if chain.signature is not EXCEPTION or chain.context != "main" or chain.origin.rank is not None:
+            return False
+        fields = chain.fields
+        has_barely_begun = fields.get("innermost", "").endswith(" in <module>") or fields.get("type") in (
+            "ImportError",
+            "ModuleNotFoundError",
+        )
+        is_check = fields.get("entry", "").startswith(("<string>:", "<stdin>:")) and has_barely_begun
+        has_trained = self._case.alignment.records or any(it.source.progress for it in self._runs.values())
+        is_before_launch = self._launches.get(chain.source, 0) > chain.last_line
+        return bool(has_trained) and (is_check or (is_before_launch and not self._follows_work(chain)))
+
+    def _follows_work(self, event: Event) -> bool:
+        run = self._runs[event.source]
+        return bool(_steps(run.source.progress, run.start - 1, event.line)) or any(
+            it.line < event.line for it in self._case.find("torchrun-start") if it.source == event.source
+        )
+
+
+def successes(case: Case) -> dict[int, int]:
+    """The line in each file that says that training is over."""
+    runs = {run.source.number: run for run in case.attempt.runs}
+    return {
+        it.source: it.last_line
+        for it in case.find("success")
+        if not _PART.search(it.lead)
+        and _steps(runs[it.source].source.progress, it.last_line, runs[it.source].end) < _STEPS_AFTER[True]
+    }
+
+
+def _steps(progress: list[int], after: int, before: int) -> int:
+    return bisect_right(progress, before) - bisect_right(progress, after)

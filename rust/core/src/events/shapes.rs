@@ -1,0 +1,74 @@
+//! Lines that no signature knows, and that are errors by their form alone.
+
+use std::sync::LazyLock;
+
+use regex::bytes::{Regex, RegexBuilder};
+
+/// Every shape holds one of these, so most text is passed over at the speed of a search for literals.
+const HINTS: &str = r"ERROR|FATAL|CRITICAL|[Ee]rror[:\]]|=error|[Ff]atal|[Cc]heck failed|panic|Assertion|Killed|Aborted|Segmentation|[Ee]xit(?:ed)? ?(?:with|code|status)|[EF][01][0-9][0-3][0-9] ";
+
+/// The most telling come first.
+const SHAPES: [(&str, &str); 4] = [
+    (
+        "abort",
+        r"\bCheck failed\b|\bF[01]\d{3} \d\d:\d\d:\d\d|' panicked at |(?:^|[\]:] )panic: |Assertion [`'].*' failed\.|Fatal Python error: ",
+    ),
+    (
+        "signal",
+        r"(?:^|line \d+: +\d+ |[\]:] )(?:Killed|Aborted|Segmentation fault)(?: +\(core dumped\)|$|  +\S)",
+    ),
+    ("exit", r"\b[Ee]xit(?:ed)? ?(?:with )?(?:exit )?(?:code|status)[ :=]+-?[1-9]"),
+    (
+        "error",
+        r"\b(?:ERROR|FATAL|CRITICAL)\b|\[(?:error|fatal)\]|level=(?:error|fatal)|\b(?:[Ee]rror|[Ff]atal): |\bE[01]\d{3} \d\d:\d\d:\d\d",
+    ),
+];
+
+fn compiled(pattern: &str) -> Option<Regex> {
+    RegexBuilder::new(pattern).unicode(false).build().ok()
+}
+
+static HINT: LazyLock<Option<Regex>> = LazyLock::new(|| compiled(HINTS));
+static PATTERNS: LazyLock<Vec<(&str, Regex)>> =
+    LazyLock::new(|| SHAPES.iter().filter_map(|&(name, pattern)| Some((name, compiled(pattern)?))).collect());
+
+pub fn may_hold_shape(text: &[u8]) -> bool {
+    HINT.as_ref().is_some_and(|it| it.is_match(text))
+}
+
+/// The name of the line's shape, and where that begins.
+pub fn shape(line: &[u8]) -> Option<(&'static str, usize)> {
+    PATTERNS.iter().find_map(|(name, pattern)| Some((*name, pattern.find(line)?.start())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_form_is_known_behind_a_prefix() {
+        let lines = [
+            ("F0312 08:15:01.5 77 pool.cc:31] no slot is free", Some("abort")),
+            ("pool.cc:31] Check failed: free > 0", Some("abort")),
+            ("thread 'main' panicked at src/load.rs:4:9:", Some("abort")),
+            ("python: heap.c:9: grow: Assertion `size > 0' failed.", Some("abort")),
+            ("run.sh: line 7:  4103 Killed                  python train.py", Some("signal")),
+            ("Killed", Some("signal")),
+            ("Aborted (core dumped)", Some("signal")),
+            ("the trainer exited with code 3", Some("exit")),
+            ("12:00:01 - loader - ERROR - no shard is left", Some("error")),
+            ("E0312 08:15:01.5 77 pool.cc:31] no slot is free", Some("error")),
+            ("level=error msg=\"no shard is left\"", Some("error")),
+            ("Error: no shard is left", Some("error")),
+            ("the trainer exited with code 0", None),
+            ("TORCH_NCCL_ASYNC_ERROR_HANDLING=1", None),
+            ("Killed 3 idle workers", None),
+        ];
+        for (line, expected) in lines {
+            for line in [line.to_owned(), format!("[relay 7] {line}")] {
+                assert_eq!(shape(line.as_bytes()).map(|it| it.0), expected, "{line}");
+                assert!(expected.is_none() || may_hold_shape(line.as_bytes()), "{line}");
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+"""Only real work shows that a job outlived an error, and each attempt has its own end."""
+
+import pytest
+
+import ddptrace
+from logs import diagnose, outcome, write
+from torch_logs import (
+    DONE,
+    ECC,
+    NONE,
+    OOM,
+    PEER_CLOSED,
+    cancelled,
+    launcher,
+    prefixed,
+    steps,
+    timeouts,
+    torchrun,
+    traceback,
+    tracebacks,
+    warn,
+)
+
+XID = "NVRM: Xid (PCI:0000:5e:00): 79, pid=977, GPU has fallen off the bus."
+EXITED = "srun: error: node-a: task 0: Exited with exit code 1"
+CHECK = traceback(None, "ModuleNotFoundError: No module named 'apex'", [("<string>", 1, "<module>")])
+SIGNALLED = launcher("Received 15 death signal, shutting down workers", "W")
+
+
+def job(**files):
+    (report,) = ddptrace.diagnose([write(f"slurm-77.{name}", lines) for name, lines in files.items()])
+    return report
+
+
+def causes(report):
+    return [it.verdict.cause for it in (*report.earlier_attempts, report)]
+
+
+@pytest.mark.parametrize(
+    "chatter", [["stopping the agent"] * 2000, [f"Step {it}: remove the mount" for it in range(9)]]
+)
+def test_chatter_is_no_work(chatter):
+    assert outcome(steps(9), XID, chatter) == ("gpu_fault", [])
+
+
+def test_success_counts_against_a_fault_only_where_there_was_training():
+    assert job(out=["Vocabulary training completed."], err=[XID]).verdict.cause == "gpu_fault"
+    assert job(out=[*steps(9), DONE], err=[XID]).verdict.cause == "none"
+
+
+@pytest.mark.parametrize(
+    ("end", "cause"),
+    [([], "none"), ([cancelled()], "scheduler_kill"), (timeouts(range(4)), "collective_timeout")],
+)
+def test_a_check_before_training_may_fail(end, cause):
+    assert job(out=steps(9), err=[*CHECK, *end]).verdict.cause == cause
+
+
+def test_a_job_that_is_itself_a_one_liner_can_fail():
+    frames = [("<string>", 1, "<module>"), ("/srv/app/train.py", 41, "main")]
+    assert job(out=steps(9), err=traceback(None, frames=frames)).verdict.cause == "application_error"
+    assert job(out=["starting"], err=CHECK).verdict.cause == "application_error"
+
+
+def test_line_numbers_order_one_file_only():
+    assert job(out=[*steps(50), *traceback(None)], err=timeouts([1, 2])).verdict.cause == "application_error"
+
+
+def test_a_warning_after_a_clean_end():
+    assert outcome(steps(9), DONE, warn("node-a", "Error: corrupted comm object detected")) == NONE
+
+
+def test_each_attempt_keeps_its_own_repeat_of_an_error():
+    report = diagnose(*[[*steps(5), *traceback(None, ECC), EXITED]] * 4)
+    assert causes(report) == ["gpu_fault"] * 4
+    assert [it.verdict.evidence[0].line for it in (*report.earlier_attempts, report)] == [11, 23, 35, 47]
+
+
+@pytest.mark.parametrize("death", [[*traceback(None, ECC), EXITED], traceback(None, ECC)])
+@pytest.mark.parametrize("again", [[*steps(5), DONE], steps(9, 3)])
+def test_steps_that_are_counted_again_begin_an_attempt(death, again):
+    assert causes(diagnose(steps(5), death, again)) == ["gpu_fault", "none"]
+
+
+@pytest.mark.parametrize(
+    "flushed", [steps(6), [*steps(6), EXITED], [*steps(6), *traceback(None, PEER_CLOSED)]]
+)
+def test_a_victims_buffered_steps_begin_none(flushed):
+    assert causes(diagnose(steps(5), traceback(None, ECC), flushed)) == ["gpu_fault"]
+
+
+def test_a_task_that_lags_begins_none():
+    both = [line for line in steps(4) for _ in range(2)]
+    assert causes(diagnose(both, steps(2, 4), EXITED, steps(9, 4), DONE)) == ["application_error"]
+
+
+def test_sruns_last_words_belong_to_the_attempt_that_they_end():
+    step = cancelled("PREEMPTION").replace("JOB 4242", "STEP 4242.0")
+    ends = [cancelled("PREEMPTION"), step, "srun: error: node-a: task 0: Terminated"]
+    assert causes(diagnose(steps(5), ends, steps(9), DONE)) == ["scheduler_kill", "none"]
+
+
+@pytest.mark.parametrize(
+    ("end", "cause"),
+    [
+        ([cancelled("")], "scheduler_kill"),
+        ([cancelled("").replace(" ***", " DUE to SIGNAL Terminated ***", 1)], "scheduler_kill"),
+        ([SIGNALLED, cancelled("")], "scheduler_kill"),
+        (traceback(None, "KeyboardInterrupt"), "process_killed"),
+    ],
+)
+def test_a_job_that_a_person_stopped(end, cause):
+    report = diagnose(steps(9), end)
+    assert (report.state, report.verdict.cause, report.verdict.action) == ("cancelled", cause, "none")
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        [cancelled()],
+        [cancelled("TASK FAILURE")],
+        [cancelled("").replace("JOB 4242", "STEP 4242.0")],
+        [*timeouts(range(4)), cancelled("")],
+        [*traceback(1), cancelled("")],
+        [SIGNALLED],
+    ],
+)
+def test_what_is_no_cancellation(end):
+    assert diagnose(steps(9), end).state == "failed"
+
+
+def test_a_cancelled_job_is_no_failure_in_the_fleet():
+    logs = [write("slurm-71.out", steps(9), cancelled("", 71)), write("slurm-72.out", steps(9), traceback(1))]
+    store = ddptrace.ingest(logs, "store")
+    assert sorted(store.jobs.collect()["state"]) == ["cancelled", "failed"]
+    assert store.lost_gpu_hours().collect()["cause"].to_list() == ["application_error"]
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "2026-01-05T10:00:00.123Z ",
+        "[trainer] ",
+        "INFO 01-05 10:00:00 [relay.py:7] ",
+        "10:00:00,5 - [a b] | DEBUG | ",
+    ],
+)
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [*traceback(2, OOM), *tracebacks([0, 1], PEER_CLOSED), *torchrun({0: 1, 1: 1, 2: 1})],
+        [*tracebacks([0, 1], PEER_CLOSED), *torchrun({2: -9}, stopped=[0, 1])],
+        [*steps(5), *traceback(None, ECC), EXITED, *steps(9), DONE],
+        timeouts([0, 1, 3]),
+    ],
+)
+def test_a_relays_prefix_changes_no_verdict(prefix, lines):
+    assert outcome(prefixed(prefix, lines)) == outcome(lines)
