@@ -25,8 +25,7 @@ pub const NUL_RUN: &[u8] = b"\0\0\0\0";
 const CORE_ANCHORS: [&[u8]; 10] = [
     b"NCCL",
     b"nranks=",
-    // With one anchor of three bytes, the vector search compares three and not four, in a fifth less time.
-    NUL_RUN.split_at(3).0,
+    NUL_RUN,
     b"Traceback",
     b"File \"",
     b"rror",

@@ -1,7 +1,5 @@
 //! The parts from which loggers build their prefixes, in any order: times, levels, tags in brackets, and separators.
 
-use memchr::memmem::find;
-
 use super::cursor::Cursor;
 
 const MILD: [&[u8]; 5] = [b"INFO", b"DEBUG", b"NOTICE", b"-", b"|"];
@@ -13,7 +11,7 @@ pub fn part(mut cursor: Cursor) -> Option<(Cursor, bool)> {
         let tag = cursor.take_while(|byte| byte != b']');
         cursor.literal(b"]").filter(|_| !tag.starts_with(b"Rank ") && !tag.starts_with(b"PG "))?;
         matches!(tag, [b'E' | b'W' | b'F', b' ' | b'0'..=b'9', ..])
-            || SEVERE.iter().any(|it| find(tag, it).is_some())
+            || tag.split(|byte| !byte.is_ascii_alphabetic()).any(|word| SEVERE.contains(&word))
     } else {
         let word = cursor.take_while(|byte| byte.is_ascii_alphanumeric() || b"-|:.,/".contains(&byte));
         let is_time = matches!(word, [b'0'..=b'9', b'0'..=b'9', b':' | b'-' | b'/', .., b'0'..=b'9']);
