@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ddptrace.causes import CAUSES
+from ddptrace.catalogue.causes import CAUSES
 from ddptrace.metrics.series import METRICS, full_name
 from ddptrace.store.schemas import KEY, TABLES
 

@@ -15,7 +15,7 @@ from random import Random
 import ddptrace
 from ddptrace.collector.loop import Collector
 from ddptrace.collector.settings import Settings
-from ddptrace.engine import Engine, Options
+from ddptrace.diagnosis.engine import Engine, Options
 from ddptrace.metrics.exposition import Exposition
 from ddptrace.report import html, markdown, text
 from ddptrace.report.terminal import Screen

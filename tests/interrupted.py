@@ -13,8 +13,6 @@ import sys
 
 import polars  # noqa: F401 (imported once, before the forks)
 
-import ddptrace.fleet.pages
-import ddptrace.ingestion  # noqa: F401
 from ddptrace.cli import main
 
 how, when = sys.argv.pop(1), sys.argv.pop(1)

@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from ddptrace.collector.loop import Collector
 from ddptrace.collector.settings import Settings
-from ddptrace.engine import Engine, Options
+from ddptrace.diagnosis.engine import Engine, Options
 from ddptrace.metrics.exposition import Exposition
 
 

@@ -13,12 +13,12 @@ from conftest import COMMAND
 from ddptrace.cli.commands import parser
 from ddptrace.diagnosis import verdict
 from ddptrace.simulate import simulate
+from diagnosis.test_dumps import IDLE, WAITS, dump
+from diagnosis.test_ras import DEAD, HEAD
 from logs import write
 from saved import files_of, tar
 from servers import running
-from test_dumps import IDLE, WAITS, dump
 from test_public import subcommands
-from test_ras import DEAD, HEAD
 from torch_logs import timeouts
 
 ROOT = Path(__file__).parent.parent

@@ -12,7 +12,7 @@ from grafana_foundation_sdk.builders import dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as model
 
-from ddptrace.causes import CAUSES
+from ddptrace.catalogue.causes import CAUSES
 from panels import SOURCE, Panel, Property, chart, figure, label, lay_out, link, listing, note, states, words
 
 _TITLES = {"fleet": "Fleet", "incident": "Incident", "hosts": "Hosts", "collector": "Collector"}

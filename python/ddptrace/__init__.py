@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from ddptrace._core import Error, __version__
 from ddptrace.api import diagnose, ingest
 from ddptrace.api import open as open
-from ddptrace.messages import InputWarning
 from ddptrace.model import (
     Action,
     Cause,
@@ -28,6 +27,7 @@ from ddptrace.model import (
     State,
     Verdict,
 )
+from ddptrace.wording.messages import InputWarning
 
 if TYPE_CHECKING:
     from ddptrace.fleet.reader import Store

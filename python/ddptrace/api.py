@@ -7,11 +7,11 @@ import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from ddptrace import engine
 from ddptrace._core import Error
-from ddptrace.inputs import PathLike
-from ddptrace.messages import InputWarning, Messages
+from ddptrace.diagnosis import engine
+from ddptrace.inputs.files import PathLike
 from ddptrace.model import Report
+from ddptrace.wording.messages import InputWarning, Messages
 
 if TYPE_CHECKING:
     from ddptrace.fleet.reader import Store
@@ -64,7 +64,7 @@ def ingest(
     `store` defaults to `$DDPTRACE_STORE`, then `./ddptrace-store`. Jobs whose files have not changed are skipped,
     unless `force` is set. With `client`, a Dask client, its workers do the work.
     """
-    from ddptrace.ingestion import ingest
+    from ddptrace.backfill.ingestion import ingest
 
     messages = Messages()
     options = engine.Options(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ddptrace.page_data import Detail
+from ddptrace.outputs.page_data import Detail
 
 Cause = Literal[
     "collective_mismatch",

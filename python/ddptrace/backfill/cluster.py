@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ddptrace import phrases, timestamps
 from ddptrace._core import Error, __version__
 from ddptrace.backfill import task
+from ddptrace.inputs import timestamps
+from ddptrace.wording import phrases
 
 Client = Any
 """`distributed.Client`, which is optional and has no annotations."""

@@ -8,14 +8,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ddptrace import phrases, timestamps
 from ddptrace._core import Error, __version__
 from ddptrace.backfill import cluster, parcels, task
-from ddptrace.engine import Engine
-from ddptrace.inputs import STDIN, Input
-from ddptrace.messages import Messages
+from ddptrace.diagnosis.engine import Engine
+from ddptrace.inputs import timestamps
+from ddptrace.inputs.files import STDIN, Input
 from ddptrace.store.ingest import Ingest, Outcome
 from ddptrace.store.writer import Writer
+from ddptrace.wording import phrases
+from ddptrace.wording.messages import Messages
 
 _PROBED_FILES = 16
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
-from ddptrace.engine import Engine
-from ddptrace.inputs import Input
+from ddptrace.diagnosis.engine import Engine
+from ddptrace.inputs.files import Input
 from ddptrace.jobs import attachments
 
 Parcel = list[Input]

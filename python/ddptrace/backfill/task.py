@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import timedelta
 
-from ddptrace import timestamps
 from ddptrace._core import Error, __version__
-from ddptrace.engine import Engine, Options
-from ddptrace.inputs import Input, resolved
-from ddptrace.messages import Messages
+from ddptrace.diagnosis.engine import Engine, Options
+from ddptrace.inputs import timestamps
+from ddptrace.inputs.files import Input, resolved
 from ddptrace.store import layout
 from ddptrace.store.ingest import Ingest, Outcome
 from ddptrace.store.writer import Writer
+from ddptrace.wording.messages import Messages
 
 OTHER_ZONE = "is in another time zone than this machine; give the logs' zone with --timezone"
 

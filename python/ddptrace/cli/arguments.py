@@ -5,9 +5,9 @@ from __future__ import annotations
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 
-from ddptrace import engine
-from ddptrace.inputs import as_text
-from ddptrace.messages import Progress
+from ddptrace.diagnosis import engine
+from ddptrace.inputs.files import as_text
+from ddptrace.wording.messages import Progress
 
 
 def add_job_options(parser: ArgumentParser) -> None:

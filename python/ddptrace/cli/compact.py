@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from ddptrace import phrases, timestamps
 from ddptrace.cli import console
 from ddptrace.cli.arguments import add_store_option
+from ddptrace.inputs import timestamps
+from ddptrace.wording import phrases
 
 
 def add_options(parser: ArgumentParser) -> None:

@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, TextIO
 
 from ddptrace._core import Error
-from ddptrace.messages import Messages, Progress
 from ddptrace.report.terminal import Screen, inert
+from ddptrace.wording.messages import Messages, Progress
 
 if TYPE_CHECKING:
     import rich.progress

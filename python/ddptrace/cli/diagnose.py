@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ddptrace import engine, phrases
 from ddptrace._core import Error
 from ddptrace.cli import arguments, console
-from ddptrace.inputs import as_text
-from ddptrace.messages import Messages
+from ddptrace.diagnosis import engine
+from ddptrace.inputs.files import as_text
 from ddptrace.model import Report
 from ddptrace.report import json, markdown, overview, text
+from ddptrace.wording import phrases
+from ddptrace.wording.messages import Messages
 
 
 def add_options(parser: ArgumentParser) -> None:

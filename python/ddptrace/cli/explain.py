@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from ddptrace.causes import CAUSES
+from ddptrace.catalogue.causes import CAUSES
 from ddptrace.cli import console
 from ddptrace.report.terminal import columns
 

@@ -7,15 +7,16 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING
 
-from ddptrace import api, phrases
+from ddptrace import api
 from ddptrace._core import Error
-from ddptrace.causes import CAUSES
+from ddptrace.catalogue.causes import CAUSES
 from ddptrace.cli import console
 from ddptrace.cli.arguments import add_html_option, add_store_option
-from ddptrace.inputs import as_text
+from ddptrace.inputs.files import as_text
 from ddptrace.outputs import files
 from ddptrace.report import json, markdown, text
 from ddptrace.report.terminal import inert
+from ddptrace.wording import phrases
 
 if TYPE_CHECKING:
     from ddptrace.fleet.reader import Store

@@ -6,9 +6,10 @@ import time
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 
-from ddptrace import api, phrases
+from ddptrace import api
 from ddptrace.cli import arguments, console, diagnose
 from ddptrace.outputs import files
+from ddptrace.wording import phrases
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -42,8 +43,8 @@ def ingest(options: Namespace) -> int:
       ddptrace ingest '/logs/*.err'
       ddptrace ingest /logs/ --store history --cluster east --no-collectives
     """
+    from ddptrace.backfill.ingestion import ingest
     from ddptrace.fleet import pages
-    from ddptrace.ingestion import ingest
 
     if options.textfile:
         files.check(options.textfile, "metrics file")

@@ -11,11 +11,11 @@ import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ddptrace import timestamps
 from ddptrace._core import Error
 from ddptrace.cli import arguments, console
-from ddptrace.engine import Engine
-from ddptrace.inputs import STDIN
+from ddptrace.diagnosis.engine import Engine
+from ddptrace.inputs import timestamps
+from ddptrace.inputs.files import STDIN
 
 _STALE_SECONDS = 300
 # A poll that hangs on a mount must not keep the collector from stopping.

@@ -7,11 +7,11 @@ from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
 from collections import Counter
 from typing import get_args
 
-from ddptrace import phrases
 from ddptrace import simulate as simulator
 from ddptrace._core import Error
 from ddptrace.cli import console
 from ddptrace.report.terminal import inert
+from ddptrace.wording import phrases
 
 _FLEET = {"fleet", "hosts", "bad_hosts", "days"}
 

@@ -9,10 +9,11 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
-from ddptrace import _core, inputs, rotation
+from ddptrace import _core
 from ddptrace.catalogue import Catalogue
 from ddptrace.collector.followed import TELLING, Followed, Ledger, is_encoded, opened, path_of
-from ddptrace.inputs import Input
+from ddptrace.inputs import rotation
+from ddptrace.inputs.files import Input, examine
 
 _MOST_PER_POLL = 1 << 30
 _LEAST_PER_FILE = 1 << 20
@@ -172,7 +173,7 @@ class Files:
         for file in sorted(displaced, key=lambda it: -it.offset):
             # The user's pattern need not match them.
             pieces = rotation.pieces(file.path)
-            rotated = [inputs.examine(path, named=False) for path in pieces]
+            rotated = [examine(path, named=False) for path in pieces]
             renamed = [] if os.path.lexists(file.location) or file.offset < TELLING else fresh
             if any(self._move(file, it, is_rotated=it in rotated) for it in [*rotated, *renamed]):
                 self.followed[file.location] = file

@@ -15,7 +15,7 @@ from typing import Literal
 
 from ddptrace import _core
 from ddptrace.catalogue import Catalogue
-from ddptrace.inputs import Input
+from ddptrace.inputs.files import Input
 
 TELLING = 256
 """Fewer bytes than this may be equal in any two logs."""

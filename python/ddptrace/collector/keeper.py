@@ -10,15 +10,14 @@ from dataclasses import dataclass, field, replace
 from ddptrace.collector.settings import Settings
 from ddptrace.collector.snapshot import Snapshot
 from ddptrace.collector.watched import Watched
-from ddptrace.engine import Engine
+from ddptrace.diagnosis.engine import Engine
 from ddptrace.fleet import pages
 from ddptrace.fleet.reader import Store
-from ddptrace.inputs import Input
+from ddptrace.inputs.files import Input
+from ddptrace.inputs.scan import Source
 from ddptrace.jobs.grouping import Job
-from ddptrace.messages import Messages
 from ddptrace.metrics import stored
 from ddptrace.metrics.status import Host
-from ddptrace.scan import Source
 from ddptrace.store import history
 from ddptrace.store.batch import Batch
 from ddptrace.store.entries import Entry, Log
@@ -26,6 +25,7 @@ from ddptrace.store.history import History, Plan
 from ddptrace.store.ingest import Ingest
 from ddptrace.store.matching import Knowledge
 from ddptrace.store.writer import Writer
+from ddptrace.wording.messages import Messages
 
 _LOCK_SECONDS = 0.5
 _SURVEY_SECONDS = 300

@@ -11,7 +11,6 @@ from dataclasses import asdict
 
 import msgspec
 
-from ddptrace import search
 from ddptrace._core import Error
 from ddptrace.collector import counting
 from ddptrace.collector.checkpoint import Checkpoint
@@ -21,12 +20,13 @@ from ddptrace.collector.keeper import Keeper
 from ddptrace.collector.roll import Roll
 from ddptrace.collector.settings import Settings
 from ddptrace.collector.watched import Memory, Watched
-from ddptrace.engine import Engine
-from ddptrace.inputs import Input
-from ddptrace.messages import Messages
+from ddptrace.diagnosis.engine import Engine
+from ddptrace.inputs import search
+from ddptrace.inputs.files import Input
 from ddptrace.metrics.status import Counters, Health, JobStatus, Status
 from ddptrace.store import layout
 from ddptrace.store.writer import BusyError
+from ddptrace.wording.messages import Messages
 
 # A search of a very large folder, or a storm of diagnoses, may take no more than this share of the time.
 _SEARCH_SHARE = 0.1

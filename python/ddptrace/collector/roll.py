@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from ddptrace.collector.followed import Followed
 from ddptrace.collector.snapshot import Snapshot, in_order
 from ddptrace.collector.watched import Memory, Watched
-from ddptrace.engine import Engine
+from ddptrace.diagnosis.engine import Engine
+from ddptrace.inputs.scan import Source
 from ddptrace.jobs.grouping import Job
-from ddptrace.scan import Source
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
-from ddptrace import _core, inputs, rotation
+from ddptrace import _core
 from ddptrace.collector.followed import Followed, opened, path_of
-from ddptrace.engine import Engine
-from ddptrace.inputs import Input
-from ddptrace.messages import Messages
-from ddptrace.scan import Place, Scan
+from ddptrace.diagnosis.engine import Engine
+from ddptrace.inputs import rotation
+from ddptrace.inputs.files import Input, ordered
+from ddptrace.inputs.scan import Place, Scan
+from ddptrace.wording.messages import Messages
 
 
 def in_order(files: Sequence[Followed]) -> tuple[list[Followed], list[Input]]:
     """A deleted piece of a rotated log comes before the one that took its name."""
-    ordered = sorted(files, key=lambda it: (rotation.order(it.path), it.born_ns))
-    return ordered, inputs.ordered(it.input for it in ordered)
+    own = sorted(files, key=lambda it: (rotation.order(it.path), it.born_ns))
+    return own, ordered(it.input for it in own)
 
 
 class Snapshot(Scan):

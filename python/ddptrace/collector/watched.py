@@ -12,8 +12,8 @@ from ddptrace.collector.pace import Pace
 from ddptrace.collector.settings import Settings
 from ddptrace.collector.snapshot import Snapshot, in_order
 from ddptrace.diagnosis.case import Case
+from ddptrace.diagnosis.engine import Engine, diagnose
 from ddptrace.diagnosis.symptoms import Symptoms
-from ddptrace.engine import Engine, diagnose
 from ddptrace.jobs.grouping import Job
 from ddptrace.metrics.status import Laggard
 from ddptrace.model import Report, State

@@ -7,14 +7,14 @@ import signal
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-from ddptrace import phrases
 from ddptrace.diagnosis import exits
 from ddptrace.diagnosis.case import doubting, verdict
 from ddptrace.diagnosis.trial import Trial
 from ddptrace.diagnosis.waits import DEFAULT_GROUP, Wait
+from ddptrace.inputs.scan import Event
 from ddptrace.jobs.claims import Rank
 from ddptrace.model import Collective, Verdict
-from ddptrace.scan import Event
+from ddptrace.wording import phrases
 
 # The launcher kills ranks that have yet to print their timeout, so silence counts only if it is this rare.
 _WAITERS_PER_SILENT = 6

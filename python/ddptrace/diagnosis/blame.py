@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from ddptrace import phrases
 from ddptrace.catalogue import Blames
 from ddptrace.diagnosis import absent_rank, exits
 from ddptrace.diagnosis.case import Case
 from ddptrace.diagnosis.trial import Trial
+from ddptrace.inputs.scan import Event
 from ddptrace.jobs.claims import Rank
-from ddptrace.scan import Event
+from ddptrace.wording import phrases
 
 _OF_HOSTS = ("shm_exhaustion", "gpu_fault", "network_fault", "init_failure", "host_oom")
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from ddptrace import phrases
-from ddptrace.alignment import Call, Divergence, Group
 from ddptrace.diagnosis.case import Case
+from ddptrace.inputs.alignment import Call, Divergence, Group
 from ddptrace.model import Comparison, Evidence
+from ddptrace.wording import phrases
 
 MOST_GROUPS = 3
 

@@ -6,8 +6,8 @@ import re
 from dataclasses import replace
 
 from ddptrace.diagnosis.trial import Trial
+from ddptrace.inputs.scan import Event
 from ddptrace.model import Verdict
-from ddptrace.scan import Event
 
 # Newer releases of Slurm name scancel's signal, and give other reasons in the same way.
 _OTHER_REASON = re.compile(r"DUE TO (?!SIGNAL)", re.IGNORECASE)

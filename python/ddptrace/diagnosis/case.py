@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ddptrace import phrases
-from ddptrace.alignment import Alignment
-from ddptrace.causes import CAUSES
+from ddptrace.catalogue.causes import CAUSES
+from ddptrace.inputs.alignment import Alignment
+from ddptrace.inputs.scan import Event, Scan
 from ddptrace.jobs.attempts import Attempt
 from ddptrace.jobs.claims import Rank
 from ddptrace.jobs.roster import Roster
 from ddptrace.model import Cause, Confidence, Culprit, Evidence, Verdict
-from ddptrace.scan import Event, Scan
+from ddptrace.wording import phrases
 
 _MOST_CITED = 3
 _LONGEST_LEAD = 48

@@ -6,9 +6,9 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from ddptrace.causes import CAUSES
+from ddptrace.catalogue.causes import CAUSES
+from ddptrace.inputs.scan import Event
 from ddptrace.model import Cause, Verdict
-from ddptrace.scan import Event
 
 _DEVICE = r"(?:CUDA|HIP|ROCm|XPU|NPU|TPU|GPU|XLA|HBM|cuBLAS|cuDNN)"
 _TRANSPORT = r"(?:[NRHX]CCL|NVSHMEM|UC[XC]|MPI|Gloo|libfabric|OFI|EFA|InfiniBand|RDMA|ibv)"

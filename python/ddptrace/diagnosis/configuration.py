@@ -6,11 +6,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ddptrace import phrases
 from ddptrace.diagnosis.case import Case, doubting, verdict
+from ddptrace.inputs.scan import Event
 from ddptrace.jobs.claims import Rank
 from ddptrace.model import Finding, Verdict
-from ddptrace.scan import Event
+from ddptrace.wording import phrases
 
 # These name something of the host's own, or change only what is logged.
 MAY_DIFFER = re.compile(r"DEBUG|HOSTID|IFNAME|_HCA|GID_INDEX|_FILE|COMM_ID|_PATH|_DIR|RAS_ADDR|ADDR_RANGE")

@@ -8,12 +8,12 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
-from ddptrace import phrases
 from ddptrace.diagnosis.case import doubting, verdict
 from ddptrace.diagnosis.trial import Trial
 from ddptrace.diagnosis.waits import DEFAULT_GROUP, Wait
 from ddptrace.jobs.claims import Rank
 from ddptrace.model import Verdict
+from ddptrace.wording import phrases
 
 
 def rule(trial: Trial) -> Verdict | None:

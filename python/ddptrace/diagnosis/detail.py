@@ -6,17 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 
-from ddptrace import phrases
 from ddptrace.diagnosis import deadlock
 from ddptrace.diagnosis.configuration import MAY_DIFFER
 from ddptrace.diagnosis.timeline import event_time
 from ddptrace.diagnosis.trial import Trial
 from ddptrace.diagnosis.waits import nccl_name
+from ddptrace.inputs.scan import Event
+from ddptrace.inputs.timestamps import Clock
 from ddptrace.jobs.claims import Rank
 from ddptrace.model import Verdict
-from ddptrace.page_data import Band, Detail, Excerpt, HostGroup, Moment, Role, Waiting
-from ddptrace.scan import Event
-from ddptrace.timestamps import Clock
+from ddptrace.outputs.page_data import Band, Detail, Excerpt, HostGroup, Moment, Role, Waiting
+from ddptrace.wording import phrases
 
 _MOST_ROWS = 8
 _OWN_BANDS = 2

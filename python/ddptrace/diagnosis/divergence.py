@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ddptrace import phrases
-from ddptrace.alignment import Difference, Divergence, Group
-from ddptrace.causes import CAUSES
+from ddptrace.catalogue.causes import CAUSES
 from ddptrace.diagnosis import calls
 from ddptrace.diagnosis.case import Case
 from ddptrace.diagnosis.trial import Trial
+from ddptrace.inputs.alignment import Difference, Divergence, Group
 from ddptrace.jobs.claims import Rank
 from ddptrace.model import Collective, Confidence, Finding, Verdict
+from ddptrace.wording import phrases
 
 _EQUAL_STEPS = "Give every rank the same number of steps, or wrap the loop in DDP's join()."
 _SAME_BRANCH = (

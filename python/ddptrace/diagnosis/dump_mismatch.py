@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import replace
 
-from ddptrace import phrases
 from ddptrace.diagnosis.case import Case, doubting, verdict
 from ddptrace.diagnosis.recorder import Recorder
-from ddptrace.dumps import Call, Dump
+from ddptrace.inputs.dumps import Call, Dump
 from ddptrace.model import Collective, Comparison, Verdict
+from ddptrace.wording import phrases
 
 _CONTEXT = 2
 _MOST_CAMPS = 3

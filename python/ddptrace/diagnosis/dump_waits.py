@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
-from ddptrace import phrases
 from ddptrace.diagnosis.absent_rank import fate
 from ddptrace.diagnosis.case import doubting, verdict
 from ddptrace.diagnosis.recorder import Queue, Recorder
 from ddptrace.diagnosis.trial import Trial
 from ddptrace.model import Collective, Evidence, Verdict
+from ddptrace.wording import phrases
 
 # A launcher kills ranks before they can write a dump, so a missing one counts only if that is rare.
 _DUMPS_PER_MISSING = 3

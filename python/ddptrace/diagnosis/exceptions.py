@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
-from ddptrace.causes import LOG_CRASHES
+from ddptrace.catalogue.causes import LOG_CRASHES
 from ddptrace.diagnosis import blame, components
 from ddptrace.diagnosis.case import doubting, verdict
 from ddptrace.diagnosis.trial import Trial
+from ddptrace.inputs.scan import Event
 from ddptrace.model import Confidence, Verdict
-from ddptrace.scan import Event
 
 _LONGEST_MESSAGE = 200
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import signal
 from dataclasses import replace
 
-from ddptrace import phrases
 from ddptrace.catalogue import EXITS
-from ddptrace.causes import CAUSES, LOG_CRASHES
+from ddptrace.catalogue.causes import CAUSES, LOG_CRASHES
 from ddptrace.diagnosis.case import doubting, verdict
 from ddptrace.diagnosis.trial import Trial
+from ddptrace.inputs.scan import Event
 from ddptrace.jobs.claims import exit_code
 from ddptrace.model import Cause, Verdict
-from ddptrace.scan import Event
+from ddptrace.wording import phrases
 
 _CRASHES = (signal.SIGSEGV, signal.SIGILL, signal.SIGFPE, signal.SIGBUS)
 # A shell reports a signal as this much more than its number.

@@ -6,11 +6,11 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 
-from ddptrace import phrases
 from ddptrace.diagnosis.case import Case, doubting, verdict
 from ddptrace.diagnosis.waits import nccl_name
+from ddptrace.inputs.scan import Event
 from ddptrace.model import Collective, Verdict
-from ddptrace.scan import Event
+from ddptrace.wording import phrases
 
 
 def compare(case: Case, events: list[Event]) -> Verdict | None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from ddptrace.alignment import Call
 from ddptrace.diagnosis import calls
 from ddptrace.diagnosis.case import Case
+from ddptrace.inputs.alignment import Call
 from ddptrace.jobs.claims import Rank
 from ddptrace.model import Evidence
 

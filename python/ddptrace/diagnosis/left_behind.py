@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ddptrace import phrases
 from ddptrace.diagnosis import blame
 from ddptrace.diagnosis.case import doubting, verdict
 from ddptrace.diagnosis.lags import Lag, awaited, describe, lags
 from ddptrace.diagnosis.trial import Trial
+from ddptrace.inputs.scan import Event
 from ddptrace.model import Collective, Verdict
-from ddptrace.scan import Event
+from ddptrace.wording import phrases
 
 
 def rule(trial: Trial) -> Verdict | None:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ddptrace import phrases
-from ddptrace.causes import LOG_CRASHES
+from ddptrace.catalogue.causes import LOG_CRASHES
 from ddptrace.diagnosis import blame
 from ddptrace.diagnosis.case import doubting, verdict
 from ddptrace.diagnosis.trial import Trial
 from ddptrace.jobs.claims import Rank
 from ddptrace.model import Verdict
+from ddptrace.wording import phrases
 
 
 def rule(trial: Trial) -> Verdict | None:

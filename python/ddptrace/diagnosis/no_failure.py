@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ddptrace import phrases
-from ddptrace.causes import LOG_COLLECTIVES
+from ddptrace.catalogue.causes import LOG_COLLECTIVES
 from ddptrace.diagnosis.case import Case
 from ddptrace.model import Finding, Verdict
+from ddptrace.wording import phrases
 
 _LAST_LINES = 30
 

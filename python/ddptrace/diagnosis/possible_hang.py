@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ddptrace import phrases
-from ddptrace.alignment import Call
 from ddptrace.diagnosis import calls, divergence
 from ddptrace.diagnosis.case import Case
 from ddptrace.diagnosis.lags import describe, lags
+from ddptrace.inputs.alignment import Call
 from ddptrace.jobs.claims import Rank
 from ddptrace.model import Evidence, Finding
+from ddptrace.wording import phrases
 
 # Each member's last call is fetched on its own.
 _MOST_MEMBERS = 4096

@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ddptrace import ras
 from ddptrace.diagnosis.case import Case, doubting, verdict
 from ddptrace.diagnosis.trial import Trial
+from ddptrace.inputs import ras
 from ddptrace.jobs.claims import Rank
 from ddptrace.model import Cause, Finding, Verdict
 

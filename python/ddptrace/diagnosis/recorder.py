@@ -7,11 +7,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from ddptrace import dumps, phrases
 from ddptrace.diagnosis.case import Case
 from ddptrace.diagnosis.waits import DEFAULT_GROUP, nccl_name
-from ddptrace.dumps import Dump, Point
+from ddptrace.inputs import dumps
+from ddptrace.inputs.dumps import Dump, Point
 from ddptrace.model import Evidence, Finding
+from ddptrace.wording import phrases
 
 # Dumps are written to fixed paths, so one can be left over from an earlier run.
 _LEAST_STALE_SECONDS = 1800

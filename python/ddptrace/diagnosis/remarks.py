@@ -5,10 +5,10 @@ from __future__ import annotations
 import shlex
 from dataclasses import replace
 
-from ddptrace import phrases
 from ddptrace.diagnosis.trial import Trial
 from ddptrace.jobs.claims import is_address
 from ddptrace.model import Verdict
+from ddptrace.wording import phrases
 
 _MOST_EFFECTS = 3
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ddptrace import phrases
 from ddptrace.catalogue import Strength
 from ddptrace.diagnosis import blame, fingerprints
 from ddptrace.diagnosis.case import verdict
 from ddptrace.diagnosis.trial import Rule, Trial
+from ddptrace.inputs.scan import Event
 from ddptrace.model import Cause, Confidence, Verdict
-from ddptrace.scan import Event
+from ddptrace.wording import phrases
 
 # A cause can bring about those after it, but not those before.
 _PRECEDENCE: tuple[Cause, ...] = (

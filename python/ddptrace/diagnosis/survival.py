@@ -7,7 +7,7 @@ from bisect import bisect_right
 
 from ddptrace.catalogue import EXCEPTION
 from ddptrace.diagnosis.case import Case
-from ddptrace.scan import Event
+from ddptrace.inputs.scan import Event
 
 # What must follow an error for the job to have outlived it: if nothing says that it failed, and if something does.
 _STEPS_AFTER = {False: 2, True: 20}

@@ -9,7 +9,7 @@ from collections import defaultdict
 from ddptrace.catalogue import EXCEPTION, EXITS, UNKNOWN_ERROR, Signature
 from ddptrace.diagnosis.case import Case
 from ddptrace.diagnosis.survival import Survival, successes
-from ddptrace.scan import Event
+from ddptrace.inputs.scan import Event
 
 TIMEOUTS = ("watchdog-timeout", "watchdog-timeout-cut", "gloo-timeout", "desync-timeout", "unique-id-timeout")
 _WAITING = (

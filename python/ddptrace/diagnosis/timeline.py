@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 
 from ddptrace.diagnosis.case import Case
 from ddptrace.diagnosis.symptoms import TIMEOUTS
+from ddptrace.inputs.scan import Event, Place
+from ddptrace.inputs.timestamps import Clock
 from ddptrace.jobs.attempts import Run
 from ddptrace.model import Report
-from ddptrace.scan import Event, Place
-from ddptrace.timestamps import Clock
 
 # So many lines are read at each end of so many files. A job's hosts start and stop together.
 _LINES = 30

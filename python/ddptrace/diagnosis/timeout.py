@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ddptrace import phrases
-from ddptrace.causes import LOG_COLLECTIVES, LOG_WAITS
+from ddptrace.catalogue.causes import LOG_COLLECTIVES, LOG_WAITS
 from ddptrace.diagnosis import absent_rank, deadlock
 from ddptrace.diagnosis.case import doubting, verdict
 from ddptrace.diagnosis.trial import Trial
 from ddptrace.model import Verdict
+from ddptrace.wording import phrases
 
 
 def rule(trial: Trial) -> Verdict | None:

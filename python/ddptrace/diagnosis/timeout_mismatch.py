@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
-from ddptrace import phrases
 from ddptrace.catalogue import EXCEPTION
 from ddptrace.diagnosis.case import doubting, verdict
 from ddptrace.diagnosis.trial import Trial
 from ddptrace.diagnosis.waits import Wait, nccl_name
 from ddptrace.model import Collective, Verdict
+from ddptrace.wording import phrases
 
 # The size that must agree. The inputs of an uneven AllGather differ by right, but its outputs do not.
 _SIZES = {

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cached_property
 
-from ddptrace import ras
 from ddptrace.diagnosis.case import Case
 from ddptrace.diagnosis.recorder import Recorder
 from ddptrace.diagnosis.symptoms import Symptoms
 from ddptrace.diagnosis.waits import Waits
+from ddptrace.inputs import ras
+from ddptrace.inputs.scan import Event
 from ddptrace.jobs.claims import Rank
 from ddptrace.model import Verdict
-from ddptrace.scan import Event
 
 
 class Trial:

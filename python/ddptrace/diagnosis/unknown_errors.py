@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ddptrace import phrases
-from ddptrace.causes import LOG_CRASHES
+from ddptrace.catalogue.causes import LOG_CRASHES
 from ddptrace.diagnosis import blame, components
 from ddptrace.diagnosis.case import doubting, verdict
 from ddptrace.diagnosis.trial import Trial
+from ddptrace.inputs.scan import Event
 from ddptrace.model import Finding, Verdict
-from ddptrace.scan import Event
+from ddptrace.wording import phrases
 
 _LONGEST_MESSAGE = 200
 

@@ -7,12 +7,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ddptrace import phrases
 from ddptrace.diagnosis.case import Case
 from ddptrace.diagnosis.symptoms import TIMEOUTS, Symptoms
+from ddptrace.inputs.scan import Event
 from ddptrace.jobs.claims import Rank
 from ddptrace.model import Collective
-from ddptrace.scan import Event
+from ddptrace.wording import phrases
 
 DEFAULT_GROUP = "0"
 POINT_TO_POINT = ("SEND", "RECV", "COALESCED")

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import polars as pl
 
-from ddptrace import phrases
 from ddptrace._core import Error
 from ddptrace.fleet.reader import Store
 from ddptrace.outputs import audience, disk, files
 from ddptrace.outputs.audience import PRIVATE, Audience
 from ddptrace.report import fleet, html
+from ddptrace.wording import phrases
 
 _MOST_LISTED = 1000
 _INDEX = "index.html"

@@ -11,18 +11,19 @@ from pathlib import Path
 
 import polars as pl
 
-from ddptrace import phrases, rotation, timestamps
 from ddptrace._core import Error
-from ddptrace.causes import CAUSES
+from ddptrace.catalogue.causes import CAUSES
 from ddptrace.fleet import accounting, calls, costs, suspects
 from ddptrace.fleet import host_map as nodes
 from ddptrace.fleet.sacct import read as read_sacct
-from ddptrace.inputs import PathLike
+from ddptrace.inputs import rotation, timestamps
+from ddptrace.inputs.files import PathLike
 from ddptrace.jobs.claims import short_host
 from ddptrace.model import Report
 from ddptrace.report import json
 from ddptrace.store import format_1, layout, remote, segments
 from ddptrace.store.catalog import Catalog
+from ddptrace.wording import phrases
 
 Time = str | date | None
 

@@ -16,7 +16,7 @@ from itertools import product
 
 from ddptrace._core import Error
 from ddptrace.fleet.text_files import read_lines
-from ddptrace.messages import InputWarning
+from ddptrace.wording.messages import InputWarning
 
 COMMAND = "sacct -aXDP -o JobID,JobIDRaw,JobName,User,Start,End,AllocTRES,NodeList"
 _IDS = ("jobid", "jobidraw")

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 
+from ddptrace.inputs.scan import Source
 from ddptrace.jobs.names import Name
-from ddptrace.scan import Source
 
 
 def is_attachment(source: Source) -> bool:

@@ -8,10 +8,10 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 
+from ddptrace.inputs.scan import Event, Process, Source
 from ddptrace.jobs import restarts
 from ddptrace.jobs.grouping import Job
 from ddptrace.jobs.names import Name
-from ddptrace.scan import Event, Process, Source
 
 
 @dataclass(eq=False)

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from ddptrace.catalogue import EXITS
+from ddptrace.inputs.scan import Event
 from ddptrace.jobs import restarts
 from ddptrace.jobs.attempts import Attempt, Run
 from ddptrace.model import Culprit
-from ddptrace.scan import Event
 
 _SYSLOG = re.compile(r"\d\d:\d\d:\d\d\S* (\S+) kernel:")
 _SIGNAL_WORDS = {

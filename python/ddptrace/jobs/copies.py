@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
 
-from ddptrace import rotation
+from ddptrace.inputs import rotation
+from ddptrace.inputs.scan import Source
 from ddptrace.jobs.names import Name, are_rival_ids
-from ddptrace.scan import Source
 
 # A file is compared with no more than so many others.
 _MOST_COMPARED = 4

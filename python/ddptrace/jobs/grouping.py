@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
+from ddptrace.inputs.scan import Event, Source
 from ddptrace.jobs import attachments, copies, ids, names
 from ddptrace.jobs.names import Name
 from ddptrace.jobs.sets import Sets
-from ddptrace.scan import Event, Source
 
 Link = tuple[Source, Hashable]
 

@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ddptrace.inputs.scan import Source
 from ddptrace.jobs.names import Name, is_likely_id
-from ddptrace.scan import Source
 
 # Few runs need these patterns, so they are compiled on use. The first words tell a job's files apart, not its runs.
 _STREAM_WORDS = (

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ddptrace import dumps, rotation
-from ddptrace.scan import Source
+from ddptrace.inputs import dumps, rotation
+from ddptrace.inputs.scan import Source
 
 _STREAM = re.compile(r"(^|[._-])(std)?(out|err)(\.(log|txt))?$|\.(log|txt)$")
 _SUBMITIT = re.compile(r"^(?P<id>\d+(_\d+)?)_(?P<task>\d+)_log\.(out|err)$")

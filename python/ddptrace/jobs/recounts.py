@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import pairwise
 
 from ddptrace.catalogue import EXITS
-from ddptrace.scan import Event, Source
+from ddptrace.inputs.scan import Event, Source
 
 # A victim may get one step further than the rank that died.
 _FEWEST_NEW_STEPS = 2

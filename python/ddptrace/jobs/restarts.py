@@ -6,8 +6,8 @@ import re
 from bisect import bisect_right
 from collections.abc import Hashable, Iterator
 
+from ddptrace.inputs.scan import Event, Process, Source
 from ddptrace.jobs import recounts
-from ddptrace.scan import Event, Process, Source
 
 _STARTS = ("torchrun-start", "torchrun-restart")
 _SUMMARIES = ("child-failed", "torchrun-exit", "torchrun-root-cause")

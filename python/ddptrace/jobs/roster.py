@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
-from ddptrace import phrases
-from ddptrace.alignment import Member
+from ddptrace.inputs.alignment import Member
+from ddptrace.inputs.scan import Event, Process, Seat
 from ddptrace.jobs.attempts import Attempt
 from ddptrace.jobs.claims import Claims, Rank, by_file_names, is_address, unlisted
 from ddptrace.jobs.sets import Sets
-from ddptrace.scan import Event, Process, Seat
+from ddptrace.wording import phrases
 
 _MERGED = (
     "rank",

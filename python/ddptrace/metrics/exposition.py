@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from ddptrace._core import Error
-from ddptrace.causes import CAUSES
+from ddptrace.catalogue.causes import CAUSES
 from ddptrace.metrics.series import HOST, METRICS, PREFIX
 from ddptrace.metrics.status import Host, JobStatus, Status
 from ddptrace.model import Culprit, State

@@ -7,10 +7,10 @@ from typing import Any
 
 import polars as pl
 
-from ddptrace import phrases
 from ddptrace.model import Report
 from ddptrace.report import tables
 from ddptrace.report.terminal import Screen, inert
+from ddptrace.wording import phrases
 
 _MOST_ROWS = 8
 _LOST = pl.col("lost_gpu_hours").alias("lost GPU-hours")

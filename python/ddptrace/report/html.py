@@ -13,12 +13,12 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from ddptrace import phrases
-from ddptrace.causes import CAUSES
+from ddptrace.catalogue.causes import CAUSES
 from ddptrace.model import Report
-from ddptrace.page_data import Detail, HostGroup
+from ddptrace.outputs.page_data import Detail, HostGroup
 from ddptrace.report import picture, text
 from ddptrace.report.terminal import inert
+from ddptrace.wording import phrases
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

@@ -9,7 +9,7 @@ from datetime import datetime
 
 from ddptrace._core import Error
 from ddptrace.model import Report
-from ddptrace.page_data import Detail
+from ddptrace.outputs.page_data import Detail
 
 SCHEMA_VERSION = 1
 

@@ -7,10 +7,10 @@ import os
 import shlex
 from collections.abc import Sequence
 
-from ddptrace import phrases
 from ddptrace.model import Report
 from ddptrace.report.terminal import Screen, columns, inert, shorten
 from ddptrace.report.text import title
+from ddptrace.wording import phrases
 
 _WIDEST_CELL = 32
 _MOST_FILES = 3

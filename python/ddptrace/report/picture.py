@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ddptrace.causes import CAUSES
+from ddptrace.catalogue.causes import CAUSES
 from ddptrace.model import Comparison, Report
-from ddptrace.page_data import Band, Detail, Role
+from ddptrace.outputs.page_data import Band, Detail, Role
 
 Look = Literal["done", "odd", "waiting", "later", "blank"]
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from ddptrace import phrases
-from ddptrace.causes import CAUSES
+from ddptrace.catalogue.causes import CAUSES
 from ddptrace.model import Comparison, Evidence, Report
 from ddptrace.report.terminal import Screen, columns, inert, shorten
+from ddptrace.wording import phrases
 
 OWNERS = {"code": "the job's code", "set-up": "the job's set-up", "infrastructure": "the cluster"}
 _LABEL = 10

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
-from ddptrace import phrases
 from ddptrace._core import Error
 from ddptrace.model import Cause
 from ddptrace.outputs import files
 from ddptrace.simulate.lines import GPUS_PER_HOST, TIMEOUT_SECONDS, Job
+from ddptrace.wording import phrases
 
 _FAULTS_PER_HOST_HOUR = 1 / 1500
 _BAD_HOST_FACTOR = 150

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import polars as pl
 
-from ddptrace.engine import Engine, diagnose
-from ddptrace.scan import Scan
+from ddptrace.diagnosis.engine import Engine, diagnose
+from ddptrace.inputs.scan import Scan
 from ddptrace.store import calls, catalog, continuation, history, layout, links, matching, segments
 from ddptrace.store.catalog import Catalog
 from ddptrace.store.entries import Entry, Log

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from ddptrace.scan import Scan
+from ddptrace.inputs.scan import Scan
 from ddptrace.store import layout, segments
 from ddptrace.store.entries import Entry
 from ddptrace.store.history import Plan

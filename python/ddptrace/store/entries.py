@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
-from ddptrace.scan import Mark, Source
+from ddptrace.inputs.scan import Mark, Source
 
 
 class Log(NamedTuple):

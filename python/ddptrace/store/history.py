@@ -12,12 +12,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ddptrace import inputs, rotation
-from ddptrace.engine import Engine
-from ddptrace.inputs import Input
+from ddptrace.diagnosis.engine import Engine
+from ddptrace.inputs import rotation
+from ddptrace.inputs.files import Input
+from ddptrace.inputs.scan import Source
 from ddptrace.jobs.grouping import Job
 from ddptrace.jobs.names import Name
-from ddptrace.scan import Source
 from ddptrace.store import links, matching, reshaping
 from ddptrace.store.catalog import Catalog
 from ddptrace.store.entries import UNKNOWN_SIGNATURES, Choices, Entry, Log
@@ -122,7 +122,7 @@ class History:
         return [self._entries[it] for it in dict.fromkeys(stamps) if it in self._entries]
 
     def _name_of(self, label: str) -> Name:
-        return self._engine.name(inputs.Input(label, named=False))
+        return self._engine.name(Input(label, named=False))
 
     def plan(self, job: Job, knows: Knowledge = lambda _: ()) -> Plan:
         related, texts = self._related[job.key], Texts(job, self._name_of, knows)

@@ -11,18 +11,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
-from ddptrace import inputs, phrases, rotation
-from ddptrace.engine import Engine
-from ddptrace.inputs import Input
+from ddptrace.diagnosis.engine import Engine
+from ddptrace.inputs import rotation
+from ddptrace.inputs.files import Input, ordered
+from ddptrace.inputs.scan import Scan
 from ddptrace.jobs.grouping import Job
-from ddptrace.messages import Messages
-from ddptrace.scan import Scan
 from ddptrace.store import history, links, matching
 from ddptrace.store.batch import Batch
 from ddptrace.store.catalog import Catalog
 from ddptrace.store.entries import Choices, Entry
 from ddptrace.store.history import History, Plan
 from ddptrace.store.writer import Writer
+from ddptrace.wording import phrases
+from ddptrace.wording.messages import Messages
 
 _BATCH = 500
 # After so many rounds in which other writers got in first, the lock is held throughout.
@@ -131,7 +132,7 @@ class Ingest:
         labelled = {it.location: it for it in given}
         stored = history.stored_files(owners, self._choices, changed)
         everything = [*changed, *(labelled.get(it.location, it) for it in [*mates, *stored])]
-        chosen = inputs.ordered({it.location: it for it in reversed(everything)}.values())
+        chosen = ordered({it.location: it for it in reversed(everything)}.values())
         has_pipe = any(it.state is None for it in chosen)
         scan = self._engine.scan(chosen, self._messages, catalog.pipe_marks() if has_pipe else ())
         self._read |= {it.location for it in [*chosen, *scan.inputs]}

@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from ddptrace import rotation
-from ddptrace.inputs import Input
+from ddptrace.inputs import rotation
+from ddptrace.inputs.files import Input
+from ddptrace.inputs.scan import Source
 from ddptrace.jobs import grouping
 from ddptrace.jobs.grouping import Job
 from ddptrace.jobs.names import Name
-from ddptrace.scan import Source
 from ddptrace.store.catalog import Catalog
 from ddptrace.store.entries import Entry, Log
 

@@ -8,11 +8,12 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from ddptrace import _core, inputs, rotation
-from ddptrace.inputs import Input
+from ddptrace import _core
+from ddptrace.inputs import rotation
+from ddptrace.inputs.files import Input, examine, holder
+from ddptrace.inputs.scan import Mark, Source
 from ddptrace.jobs.grouping import Job
 from ddptrace.jobs.names import Name, are_rival_ids
-from ddptrace.scan import Mark, Source
 from ddptrace.store.entries import Entry, Log
 
 # A log is compared with no more sources than this for want of a better clue.
@@ -58,7 +59,7 @@ def is_in_place(log: Log) -> bool:
 
 def _holds(log: Log, mark: Mark, path: str | None = None) -> bool:
     path = path or os.fsdecode(log.path)
-    return not log.is_piped and inputs.holder(path) is not None and _core.holds(path, *mark)
+    return not log.is_piped and holder(path) is not None and _core.holds(path, *mark)
 
 
 def has_place(source: Source) -> bool:
@@ -76,14 +77,14 @@ def _files(log: Log) -> list[Input]:
     path = os.fsdecode(log.path)
     if log.is_piped:
         return []
-    if (holder := inputs.holder(path)) not in (path, None):
-        label = log.label.removesuffix(log.path[len(os.fsencode(holder)) :].decode(errors="backslashreplace"))
-        return [replace(inputs.examine(holder, named=True), given=label)]
-    here = [replace(inputs.examine(path, named=False), given=log.label)] if holder else []
+    if (file := holder(path)) not in (path, None):
+        label = log.label.removesuffix(log.path[len(os.fsencode(file)) :].decode(errors="backslashreplace"))
+        return [replace(examine(file, named=True), given=label)]
+    here = [replace(examine(path, named=False), given=log.label)] if file else []
     if not log.length or any(it.state == (log.size, log.modified_ns) or is_in_place(log) for it in here):
         return here
     pieces = (it for it in rotation.pieces(path) if it != path and _holds(log, log.mark, it))
-    return here + [inputs.examine(it, named=False) for it in pieces][:1]
+    return here + [examine(it, named=False) for it in pieces][:1]
 
 
 def _endings(path: bytes) -> Iterator[str]:
@@ -207,7 +208,7 @@ def _is_same_run(pair: tuple[Log, Source]) -> bool:
         return True
     if not _is_equal(source, log):
         return is_unique and not is_in_place(log)
-    was_packed = inputs.holder(path := os.fsdecode(log.path)) not in (path, None)
+    was_packed = holder(path := os.fsdecode(log.path)) not in (path, None)
     if _has_same_name(source, log) and (was_packed or source.input.archive):
         return True
     is_kin = is_unique or _has_same_name(source, log) or _modified(source) == log.modified_ns

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ddptrace.inputs.scan import Source
 from ddptrace.jobs.grouping import Job
-from ddptrace.scan import Source
 from ddptrace.store import links, matching
 from ddptrace.store.entries import Log
 from ddptrace.store.matching import Match

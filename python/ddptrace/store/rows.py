@@ -10,11 +10,11 @@ from functools import cached_property
 
 from ddptrace.diagnosis.case import Case
 from ddptrace.diagnosis.timeline import timeline
+from ddptrace.inputs.timestamps import Clock
 from ddptrace.jobs.claims import is_address
 from ddptrace.model import Finding, Report
 from ddptrace.report import json
 from ddptrace.store.segments import Row
-from ddptrace.timestamps import Clock
 
 Tables = dict[str, list[Row]]
 

@@ -14,13 +14,13 @@ from pathlib import Path
 
 import polars as pl
 
-from ddptrace import phrases
 from ddptrace._core import Error
 from ddptrace.outputs import audience, disk
 from ddptrace.outputs.audience import PRIVATE, Audience
 from ddptrace.store import catalog, layout, tables, upgrade
 from ddptrace.store.catalog import Catalog
 from ddptrace.store.schemas import TABLES
+from ddptrace.wording import phrases
 
 GRACE_SECONDS = 3600
 """How long a replaced segment is kept for the LazyFrames that name it."""

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ddptrace.scan import Place, Process, Scan
+from ddptrace.inputs.scan import Place, Process, Scan
 
 Difference = Literal[
     "operation", "count", "datatype", "reduction", "root", "skipped", "extra", "left_loop", "stayed_in_loop"

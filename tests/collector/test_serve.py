@@ -93,7 +93,7 @@ def test_the_textfile(cli):
 
 
 def test_the_fleet_demo():
-    port, script = free_port(), Path(__file__).parents[1] / "examples/live_fleet.py"
+    port, script = free_port(), Path(__file__).parents[2] / "examples/live_fleet.py"
     with running(
         sys.executable, script, "demo", f"--port={port}", f"--prometheus-port={free_port()}"
     ) as demo:

@@ -8,7 +8,7 @@ import pytest
 
 from conftest import COMMAND
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+SHARED = Path(__file__).resolve().parents[3] / "shared"
 
 
 @pytest.mark.skipif(not (SHARED / "bin/score").exists(), reason="the corpus is not at ../shared")

@@ -13,14 +13,14 @@ from distributed import Client, Future
 import ddptrace
 from conftest import COMMAND
 from ddptrace.backfill import driver, parcels
-from ddptrace.engine import Engine, Options
-from ddptrace.messages import Messages
-from ddptrace.search import find
+from ddptrace.diagnosis.engine import Engine, Options
+from ddptrace.inputs.search import find
 from ddptrace.simulate import fleet, simulate
+from ddptrace.wording.messages import Messages
+from diagnosis.test_dumps import IDLE, WAITS, dump
 from logs import STEP, calls, init, write
 from servers import free_port, running, until
 from stores import assert_plain_readers_agree, contents
-from test_dumps import IDLE, WAITS, dump
 from torch_logs import timeouts, torchrun, traceback
 
 # Dask's own commands would also open HTTP servers on every interface.

@@ -143,7 +143,7 @@ def stored():
 
 
 def kill_ingest(pick):
-    script = Path(__file__).with_name("interrupted.py")
+    script = Path(__file__).parents[1] / "interrupted.py"
     subprocess.run(
         [sys.executable, script, "kill", str(pick.randrange(60)), "ingest", "logs", "--store=store"],
         capture_output=True,

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from ddptrace import search
 from ddptrace.backfill import driver
-from ddptrace.engine import Engine, Options
-from ddptrace.messages import Messages
+from ddptrace.diagnosis.engine import Engine, Options
+from ddptrace.inputs import search
 from ddptrace.store import layout
 from ddptrace.store.ingest import Ingest, Outcome
 from ddptrace.store.writer import Writer
+from ddptrace.wording.messages import Messages
 
 
 def ingest(

@@ -8,11 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from ddptrace import _core, phrases
+from ddptrace import _core
 from ddptrace.catalogue import DUMP, EXCEPTION, UNKNOWN_ERROR, Catalogue, Signature
-from ddptrace.dumps import USUAL_PREFIXES, Dump, parse_name
-from ddptrace.inputs import Input
-from ddptrace.messages import Messages
+from ddptrace.inputs.dumps import USUAL_PREFIXES, Dump, parse_name
+from ddptrace.inputs.files import Input
+from ddptrace.wording import phrases
+from ddptrace.wording.messages import Messages
 
 _LONGEST_NUMBER = 20
 _TOP_LEVEL = re.compile(r" in (<module>|_run_module_as_main)$|/process\.py:\d+ in _bootstrap$")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ddptrace.scan import Event, Scan
+from ddptrace.inputs.scan import Event, Scan
 
 MOST_LINES = 1 << 20
 _FIRST_BATCH = 256

@@ -7,18 +7,20 @@ import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ddptrace import _core, inputs, phrases, search, timestamps
+from ddptrace import _core
 from ddptrace.catalogue import Catalogue, SiteFile, built_in, read_site_files
 from ddptrace.diagnosis.case import Case
 from ddptrace.diagnosis.detail import detail
 from ddptrace.diagnosis.trial import Trial
 from ddptrace.diagnosis.verdict import judge
-from ddptrace.inputs import STDIN, Input
+from ddptrace.inputs import search, timestamps
+from ddptrace.inputs.files import STDIN, Input, ordered
+from ddptrace.inputs.scan import Fingerprint, Mark, Scan, Source
 from ddptrace.jobs import attempts, grouping, names
 from ddptrace.jobs.grouping import Job
-from ddptrace.messages import Messages, Progress
 from ddptrace.model import Coverage, Evidence, Report
-from ddptrace.scan import Fingerprint, Mark, Scan, Source
+from ddptrace.wording import phrases
+from ddptrace.wording.messages import Messages, Progress
 
 _MOST_THREADS = 1024
 
@@ -75,7 +77,7 @@ class Engine:
                 if numbers[it.path] != number
             ]
             has_members = any(it.archive for it in own)
-            texts.extend(inputs.ordered(own[it] for it in numbers.values()) if has_members else own)
+            texts.extend(ordered(own[it] for it in numbers.values()) if has_members else own)
             return [numbers[it.path] for it in texts] if has_members else list(range(len(own)))
 
         files = [(None if it.path == STDIN else it.path, it.named) for it in found]

@@ -11,7 +11,7 @@ from itertools import pairwise
 from operator import itemgetter
 from pathlib import Path
 
-from ddptrace import rotation
+from ddptrace.inputs import rotation
 
 STDIN = "-"
 PathLike = str | os.PathLike[str]

@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 import pytest
 
 import ddptrace
-from ddptrace.timestamps import Clock, zone
+from ddptrace.inputs.timestamps import Clock, zone
 from logs import STEP, job, write
 from torch_logs import DONE, OOM, cancelled, timeouts, traceback, worker_failed
 

@@ -8,13 +8,13 @@ import polars as pl
 import pytest
 
 import ddptrace
-from ddptrace import search
 from ddptrace.catalogue import built_in
-from ddptrace.causes import CAUSES
+from ddptrace.catalogue.causes import CAUSES
 from ddptrace.cli.explain import explain
-from ddptrace.engine import Engine, Options
-from ddptrace.messages import Messages
+from ddptrace.diagnosis.engine import Engine, Options
+from ddptrace.inputs import search
 from ddptrace.model import Cause
+from ddptrace.wording.messages import Messages
 from logs import write
 from torch_logs import DONE, ECC, OOM, PEER_CLOSED, handled, steps, torchrun, traceback
 

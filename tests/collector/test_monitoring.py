@@ -18,7 +18,7 @@ from ddptrace.simulate.lines import Job
 from ddptrace.simulate.live import LiveJob
 from servers import QUICK, ask, free_port, running, scrape, serving, until
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 GRAFANA, RULES = ROOT / "dashboards/grafana", ROOT / "deploy/prometheus"
 BOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(GRAFANA.glob("json/*.json"))}
 ALERTS = yaml.safe_load((RULES / "alerts.yml").read_text())["groups"][0]["rules"]

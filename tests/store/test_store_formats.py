@@ -38,7 +38,7 @@ FORMAT_1 = [
 @pytest.fixture(autouse=True)
 def _format_1():
     """What commit 63ca07a wrote. Only the paths of its logs are changed, to where they are now."""
-    with tarfile.open(Path(__file__).parent / "data/format-1/written.tar.gz") as archive:
+    with tarfile.open(Path(__file__).parents[1] / "data/format-1/written.tar.gz") as archive:
         archive.extractall(filter="fully_trusted")
     here = os.fsencode(Path().resolve())
     catalog, metadata = pl.read_parquet("store/catalog"), pl.read_parquet_metadata("store/catalog")

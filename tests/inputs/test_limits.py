@@ -13,14 +13,14 @@ import pytest
 
 import ddptrace
 from conftest import COMMAND, program
-from ddptrace.engine import Options, run
-from ddptrace.messages import Messages
+from ddptrace.diagnosis.engine import Options, run
 from ddptrace.simulate import simulate
+from ddptrace.wording.messages import Messages
 from logs import STEP, init, job, record, write
 from saved import tar
 from torch_logs import OOM, traceback
 
-LIMITS = (Path(__file__).parent.parent / "docs/limits.md").read_text()
+LIMITS = (Path(__file__).parents[2] / "docs/limits.md").read_text()
 PICKLE = b"\x80\x02}(X\x09\0\0\0pg_config"
 
 

@@ -12,11 +12,11 @@ import pytest
 
 import ddptrace
 from ddptrace.simulate import simulate
+from diagnosis.test_dumps import IDLE, WAITS, dump
 from logs import left_loop, write
 from saved import COMPRESSIONS, essence, files_of, tar, zipped
 from servers import until
 from stores import attempts, contents, ingest
-from test_dumps import IDLE, WAITS, dump
 from torch_logs import OOM, steps, traceback
 
 HALVES = {"a.err": steps(3), "b.err": traceback(1)}

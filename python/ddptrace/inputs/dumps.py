@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from ddptrace import rotation
+from ddptrace.inputs import rotation
 
 # The rank is only in the file's name.
 _NUMBERED = re.compile(r"(?P<prefix>.*?)(?P<rank>\d{1,6})(?:\.(?:json|pkl|pickle))?")

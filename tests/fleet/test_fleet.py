@@ -12,9 +12,9 @@ import polars as pl
 import pytest
 
 import ddptrace
-from ddptrace import phrases
 from ddptrace.fleet.suspects import suspect_hosts
 from ddptrace.simulate import fleet, simulate
+from ddptrace.wording import phrases
 from logs import STEP, A, job, write
 from stores import ingest
 from torch_logs import ECC, OOM, timeouts, torchrun, traceback
@@ -140,7 +140,7 @@ def test_a_wrong_zone_for_sacct_is_noticed(ask, quarter):
 
 def test_the_example_draws_its_plots(quarter, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["quarter.py", str(quarter.path), "plots"])
-    runpy.run_path(str(Path(__file__).parents[1] / "examples/quarter.py"), run_name="__main__")
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/quarter.py"), run_name="__main__")
     assert [it.read_bytes()[1:4] for it in Path("plots").iterdir()] == [b"PNG"] * 3
 
 

@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-from ddptrace import phrases, rotation
-from ddptrace.inputs import STDIN, Input, as_text, examine, ordered, resolved
-from ddptrace.messages import Messages
+from ddptrace.inputs import rotation
+from ddptrace.inputs.files import STDIN, Input, as_text, examine, ordered, resolved
+from ddptrace.wording import phrases
+from ddptrace.wording.messages import Messages
 
 _STREAM = re.compile(r"(?:\.|(?<![A-Za-z])std)(err|out)(?:\.log|\.txt)?$|\.([eo])\d{3,}$")
 _OTHER_STREAM = {"err": "out", "out": "err", "e": "o", "o": "e"}

@@ -1,0 +1,1 @@
+"""Words for the user that every stage needs."""
