@@ -3,6 +3,7 @@
 import pytest
 
 import ddptrace
+import logs
 from logs import diagnose, outcome, write
 from torch_logs import (
     DONE,
@@ -77,16 +78,44 @@ def test_each_attempt_keeps_its_own_repeat_of_an_error():
 
 
 @pytest.mark.parametrize("death", [[*traceback(None, ECC), EXITED], traceback(None, ECC)])
-@pytest.mark.parametrize("again", [[*steps(5), DONE], steps(9, 3)])
+@pytest.mark.parametrize("again", [[*steps(5), DONE], [*steps(9, 3), DONE]])
 def test_steps_that_are_counted_again_begin_an_attempt(death, again):
     assert causes(diagnose(steps(5), death, again)) == ["gpu_fault", "none"]
 
 
 @pytest.mark.parametrize(
-    "flushed", [steps(6), [*steps(6), EXITED], [*steps(6), *traceback(None, PEER_CLOSED)]]
+    "flushed",
+    [
+        steps(14),
+        [*steps(6), cancelled("")],
+        [*steps(6), *traceback(None)],
+        [*prefixed("eval ", steps(9)), DONE],
+        [*steps(6), EXITED],
+        [*steps(6), *traceback(None, PEER_CLOSED)],
+    ],
 )
 def test_a_victims_buffered_steps_begin_none(flushed):
-    assert causes(diagnose(steps(5), traceback(None, ECC), flushed)) == ["gpu_fault"]
+    assert causes(diagnose(steps(5), traceback(1, ECC), flushed)) == ["gpu_fault"]
+
+
+@pytest.mark.parametrize(("rank", "expected"), [(0, ["gpu_fault", "none"]), (2, ["gpu_fault"])])
+def test_a_step_that_its_own_rank_repeats_needs_no_end(rank, expected):
+    before, after = prefixed("[rank 0] ", steps(5)), prefixed(f"[rank {rank}] ", steps(2))
+    assert causes(diagnose(before, traceback(1, ECC), after)) == expected
+
+
+def test_a_one_liner_after_the_training_is_no_check():
+    assert outcome(steps(9), CHECK) == ("application_error", [])
+
+
+def test_a_cancelled_job_keeps_its_leads():
+    report = diagnose(
+        logs.job(logs.STEP * 2, logs.STEP, logs.STEP * 2), "ERROR: a shard is corrupt", cancelled("")
+    )
+    assert (report.state, [it.kind for it in report.findings]) == (
+        "cancelled",
+        ["possible_hang", "unexplained_error"],
+    )
 
 
 def test_a_task_that_lags_begins_none():
@@ -123,6 +152,8 @@ def test_a_job_that_a_person_stopped(end, cause):
         [*timeouts(range(4)), cancelled("")],
         [*traceback(1), cancelled("")],
         [SIGNALLED],
+        ["run.sh: line 7:  4103 Killed    python train.py", cancelled("")],
+        [*traceback(1, PEER_CLOSED), *traceback(None, "KeyboardInterrupt")],
     ],
 )
 def test_what_is_no_cancellation(end):
@@ -130,8 +161,11 @@ def test_what_is_no_cancellation(end):
 
 
 def test_a_cancelled_job_is_no_failure_in_the_fleet():
-    logs = [write("slurm-71.out", steps(9), cancelled("", 71)), write("slurm-72.out", steps(9), traceback(1))]
-    store = ddptrace.ingest(logs, "store")
+    paths = [
+        write("slurm-71.out", steps(9), cancelled("", 71)),
+        write("slurm-72.out", steps(9), traceback(1)),
+    ]
+    store = ddptrace.ingest(paths, "store")
     assert sorted(store.jobs.collect()["state"]) == ["cancelled", "failed"]
     assert store.lost_gpu_hours().collect()["cause"].to_list() == ["application_error"]
 

@@ -76,8 +76,25 @@ def test_the_error_before_a_bare_exit_is_cited_first():
 
 @pytest.mark.parametrize("prefix", ["", "ERROR 01-05 10:20:01 [core.py:70] "])
 def test_a_traceback_that_ends_the_log(prefix):
-    assert outcome(steps(9), prefixed(prefix, handled())) == ("application_error", [])
-    assert outcome(steps(9), prefixed(prefix, handled()), steps(1, 9)) == NONE
+    assert outcome(prefixed(prefix, handled())) == ("application_error", [])
+    assert kinds(steps(9), prefixed(prefix, handled())) == ["unexplained_error"]
+
+
+def test_an_abort_while_the_result_is_saved():
+    assert outcome(steps(9), DONE, CHECK) == ("application_error", [])
+
+
+def test_a_monitor_that_the_script_kills():
+    assert outcome(steps(9), "run.sh: line 9:  4104 Killed    nvidia-smi dmon") == NONE
+
+
+def test_a_rank_that_gave_up_waiting_is_not_blamed():
+    assert outcome("[rank0]: Check failed: no heartbeat from task 2") == ("application_error", [])
+    assert outcome(traceback(1, "TimeoutError: no answer from the workers")) == ("application_error", [])
+    assert outcome(traceback(1, "TimeoutError: no answer from the disk"), timeouts([0, 2])) == (
+        "application_error",
+        [1],
+    )
 
 
 @pytest.mark.parametrize(
@@ -88,7 +105,8 @@ def test_a_traceback_that_ends_the_log(prefix):
         ("RuntimeError: the HCCL operation timed out", ("collective_timeout", [])),
         ("RuntimeError: UCX: connection reset by the remote side", ("peer_lost", [])),
         ("RuntimeError: the input queue is out of memory", ("application_error", [1])),
-        ("RuntimeError: compilation timed out", ("application_error", [1])),
+        ("ValueError: bad value for --gloo-timeout", ("application_error", [1])),
+        ("RuntimeError: NVSHMEM init failed: timed out", ("collective_timeout", [])),
     ],
 )
 def test_a_component_and_a_way_of_failing_give_the_cause(message, expected):

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ddptrace.catalogue import Blames
-from ddptrace.diagnosis import absent_rank, exits
+from ddptrace.diagnosis import absent_rank, components, exits
 from ddptrace.diagnosis.case import Case
 from ddptrace.diagnosis.trial import Trial
 from ddptrace.inputs.scan import Event
@@ -46,6 +46,15 @@ def charge(trial: Trial, events: list[Event], blames: Blames = "writer") -> Char
         culprits = [Rank(host=hosts[0])] if len(hosts) == 1 and events[0].signature.cause in _OF_HOSTS else []
         return Charge(culprits, " on every rank")
     return Charge(ranks, f" on {case.whereabouts(ranks)}")
+
+
+def charge_unknown(trial: Trial, events: list[Event]) -> Charge:
+    """For an error that no signature knows. Its writer may only have been the first to give up waiting."""
+    found = charge(trial, events)
+    if not components.speaks_of_others(events[0]) or trial.victims - set(found.culprits):
+        return found
+    why = "The error is about a wait or another process, so its writer may be a victim and is not named."
+    return Charge(where=found.where, explanation=(why,)) if found.culprits else found
 
 
 def raised_at(exception: Event | None) -> list[str]:

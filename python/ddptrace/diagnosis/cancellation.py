@@ -20,8 +20,11 @@ def of(trial: Trial, found: Verdict) -> Verdict | None:
     cited = {(it.file, it.line) for it in found.evidence}
     kinds = {it.signature for it in causes if (case.scan.label(it.source), it.line) in cited}
     is_by_hand = any(_is_by_hand(it) and it.signature in kinds for it in causes)
+    stops = {it.source: it.line for it in reversed(causes) if _is_by_hand(it)}
+    has_lost_a_peer = any(it.line < stops.get(it.source, 0) for it in trial.symptoms.echoes)
+    is_stopped = is_by_hand and found.cause in ("scheduler_kill", "process_killed")
     # A person often stops a job because it hangs, and then it has failed.
-    if not is_by_hand or trial.waits.timeouts or found.cause not in ("scheduler_kill", "process_killed"):
+    if not is_stopped or trial.waits.timeouts or has_lost_a_peer:
         return None
     return replace(found, action="none", owner=None)
 

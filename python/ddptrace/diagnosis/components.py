@@ -21,15 +21,11 @@ class _Reading(NamedTuple):
     blames_writer: bool
 
 
+_NO_MEMORY = r"out.of.memory|\bOOM\b|RESOURCE_EXHAUSTED|failed to allocate"
+_TIMEOUT = r"timed.out|(?<![-\w])time.?out\b"
 _READINGS = (
-    _Reading(
-        _DEVICE, r"out.of.memory|\bOOM\b|RESOURCE_EXHAUSTED|failed to allocate", "gpu_oom", blames_writer=True
-    ),
-    _Reading(
-        _TRANSPORT, r"init\w* (?:failed|error)|(?:failed|unable) to init", "init_failure", blames_writer=True
-    ),
     # Whoever waits for a peer, or loses one, is a victim.
-    _Reading(_TRANSPORT, r"timed.out|time.?out\b", "collective_timeout", blames_writer=False),
+    _Reading(_TRANSPORT, _TIMEOUT, "collective_timeout", blames_writer=False),
     _Reading(_TRANSPORT, r"connection (?:reset|closed|lost)|broken pipe", "peer_lost", blames_writer=False),
     _Reading(
         _TRANSPORT,
@@ -37,11 +33,26 @@ _READINGS = (
         "network_fault",
         blames_writer=False,
     ),
+    _Reading(
+        _TRANSPORT, r"init\w* (?:failed|error)|(?:failed|unable) to init", "init_failure", blames_writer=True
+    ),
+    _Reading(r"\w*CPUAllocator|pinned|host memory", _NO_MEMORY, "host_oom", blames_writer=True),
+    _Reading(_DEVICE, _NO_MEMORY, "gpu_oom", blames_writer=True),
 )
+_WAITING = rf"(?i){_TIMEOUT}|TimeoutError|deadline|heartbeat|another (?:task|rank|worker)|\bpeer\b"
+
+
+def speaks_of_others(event: Event) -> bool:
+    """Whether the error may be a victim's, since it is about a wait or about another process."""
+    return bool(re.search(_WAITING, _message(event)))
+
+
+def _message(event: Event) -> str:
+    return event.fields.get("first") or event.fields.get("message", "")
 
 
 def sharpened(found: Verdict, event: Event) -> Verdict:
-    message = event.fields.get("first") or event.fields.get("message", "")
+    message = _message(event)
     for component, mode, cause, blames_writer in _READINGS:
         # A component may run on into a name, as in XlaRuntimeError, but not into a word, as in "hipster".
         if re.search(rf"(?<![A-Za-z])(?i:{component})(?![a-z])", message) and re.search(

@@ -55,7 +55,7 @@ def _verdict(trial: Trial, events: list[Event], confidence: Confidence) -> Verdi
     for event in sorted(events, key=lambda it: case.who(it) is None):
         alike[event.fields.get("type"), event.fields.get("innermost")].append(event)
     first, *others = alike.values()
-    exception, charge = first[0], blame.charge(trial, first)
+    exception, charge = first[0], blame.charge_unknown(trial, first)
     message = exception.fields.get("message", "An exception")
     message = message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}..."
     name, _, detail = message.partition(": ")

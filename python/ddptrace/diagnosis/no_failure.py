@@ -13,7 +13,7 @@ _LAST_LINES = 30
 def verdict(case: Case, findings: set[str]) -> Verdict:
     """`findings` are the kinds of those that go with it."""
     alignment = case.alignment
-    if "unexplained_error" in findings:
+    if "unexplained_error" in findings and "possible_hang" not in findings:
         summary = "Nothing shows that the job failed, but an error is unexplained."
         return Verdict("none", "low", summary, doubt="an error is unexplained")
     if dumps := sum(bool(run.source.dump and not run.source.dump.damage) for run in case.attempt.runs):

@@ -25,7 +25,7 @@ def _finding(lead: str, evidence: tuple[Evidence, ...], ranks: Iterable[Rank]) -
     ranks = list(ranks)
     return Finding(
         "possible_hang",
-        f"If the job has stopped, it hangs: {lead}",
+        f"If the job is stuck, this is the lead: {lead}",
         hosts=tuple(sorted({it.host for it in ranks if it.host})),
         evidence=evidence,
         ranks=tuple(sorted(it.rank for it in ranks if it.rank is not None)),

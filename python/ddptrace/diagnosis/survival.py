@@ -26,7 +26,6 @@ class Survival:
         for event in failures:
             self._failures.setdefault(event.source, []).append(event.line)
         self._successes = successes(case)
-        self._launches = {it.source: it.line for it in case.find("torchrun-start")}
 
     def outlived(self, event: Event, *, is_uncaught: bool = False) -> bool:
         if self._successes.get(event.source, 0) > event.last_line:
@@ -52,21 +51,17 @@ class Survival:
         """A job's script often runs checks that may fail. The job then goes on to launch and to train."""
         if chain.signature is not EXCEPTION or chain.context != "main" or chain.origin.rank is not None:
             return False
-        fields = chain.fields
-        has_barely_begun = fields.get("innermost", "").endswith(" in <module>") or fields.get("type") in (
-            "ImportError",
-            "ModuleNotFoundError",
-        )
-        is_check = fields.get("entry", "").startswith(("<string>:", "<stdin>:")) and has_barely_begun
+        run, fields = self._runs[chain.source], chain.fields
         has_trained = self._case.alignment.records or any(it.source.progress for it in self._runs.values())
-        is_before_launch = self._launches.get(chain.source, 0) > chain.last_line
-        return bool(has_trained) and (is_check or (is_before_launch and not self._follows_work(chain)))
-
-    def _follows_work(self, event: Event) -> bool:
-        run = self._runs[event.source]
-        return bool(_steps(run.source.progress, run.start - 1, event.line)) or any(
-            it.line < event.line for it in self._case.find("torchrun-start") if it.source == event.source
-        )
+        launches = [it.line for it in self._case.find("torchrun-start") if it.source == chain.source]
+        if not has_trained or _steps(run.source.progress, run.start - 1, chain.line):
+            return False
+        if launches and min(launches) > chain.last_line:
+            return True
+        is_import = fields.get("type") in ("ImportError", "ModuleNotFoundError")
+        # stderr alone does not show whether a one-liner ran before the training or after it.
+        is_first = bool(run.source.progress) and fields.get("innermost", "").endswith(" in <module>")
+        return fields.get("entry", "").startswith(("<string>:", "<stdin>:")) and (is_import or is_first)
 
 
 def successes(case: Case) -> dict[int, int]:

@@ -24,6 +24,9 @@ _FINAL = frozenset((*TIMEOUTS, *_WAITING, *EXITS, "child-failed", "watchdog-stuc
 
 # An exception that may have been caught is taken for the end only this close to the end of its file.
 _LAST_LINES = 12
+_TRAINER = re.compile(
+    r"python|run\b|deepspeed|accelerate|mpi|train|apptainer|singularity|docker|\$|\./|core dumped"
+)
 _LAST_WORDS = re.compile(r"what\(\)|terminated with exception|async exception|NCCL WARN|traceback +:|Fatal")
 _CONTROL_FLOW = re.compile(
     r"(\w+\.)*(StopIteration|Empty|KeyError|AttributeError|ImportError|TimeoutError|SystemExit)\b"
@@ -50,7 +53,9 @@ class Symptoms:
             it
             for run in case.attempt.runs
             for it in run.errors
-            if not self._survival.outlived(it) and not self._is_aftermath(it, barriers)
+            if not self._survival.outlived(it)
+            and not self._is_aftermath(it, barriers)
+            and not _is_helpers(it)
         ]
         """Lines that are errors by their form alone, and that no work followed."""
 
@@ -64,7 +69,8 @@ class Symptoms:
             or any(map(self.is_fatal, [*self.causes, *exceptions]))
             or any(map(self._ends_the_log, [*self.causes, *self.echoes, *self.find("horovod-missing")]))
             or any(map(self._ends_the_log, self.unexplained))
-            or any(it.fields["shape"] in ("abort", "signal") for it in self.unknown)
+            or any(it.fields["shape"] == "abort" for it in self.unknown)
+            or any(it.fields["shape"] == "signal" and not self.successes for it in self.unknown)
         )
 
     def find(self, *signatures: str) -> list[Event]:
@@ -95,16 +101,18 @@ class Symptoms:
         if event.signature.id == "horovod-missing":
             return True
         run, others = self._runs[event.source], (it for at, it in self._runs.items() if at != event.source)
-        # A program catches its own errors far more often than CUDA's, so for those even one step counts.
-        is_own = event.signature is EXCEPTION or event.signature.cause == "application_error"
-        return (
-            event.context in ("main", "bare", "logged")
-            and not any(it.source.progress for it in others)
-            and run.end - event.last_line <= _LAST_LINES
-            and not (is_own and (self.successes or self._has_worked_since(event)))
+        if event.context not in ("main", "bare", "logged") or any(it.source.progress for it in others):
+            return False
+        is_last = run.end - event.last_line <= _LAST_LINES
+        if event.signature is EXCEPTION or event.signature.cause == "application_error":
+            # A training loop often catches its own errors and prints them.
+            return is_last and not (self.successes or run.source.progress or self.has_worked_since(event))
+        # An exception without frames has been cut out of a log, and what follows it may not be the job's.
+        return is_last or (
+            event.context == "bare" and not run.source.progress and not run.source.is_distinctive
         )
 
-    def _has_worked_since(self, event: Event) -> bool:
+    def has_worked_since(self, event: Event) -> bool:
         source = self._runs[event.source].source
         return max([source.last_call, *source.progress[-1:]]) > event.last_line
 
@@ -120,6 +128,8 @@ class Symptoms:
 
     def _is_outlived(self, event: Event) -> bool:
         chain = self.traceback(event)
+        if chain and _proves_failure(chain):
+            return False
         return bool(chain and self._survival.is_side_script(chain)) or self._survival.outlived(
             event, is_uncaught=self._is_uncaught(event)
         )
@@ -171,6 +181,12 @@ class Symptoms:
         if first and not _CONTROL_FLOW.match(first) and "RemoteTraceback" not in first:
             found = catalogue.matching(first)
         return any(map(_is_secondary, found))
+
+
+def _is_helpers(event: Event) -> bool:
+    """A shell also reports the end of the monitors that a script has started and killed."""
+    command = re.search(r"(?:Killed|Aborted|fault)(?: +\(core dumped\))?  +(.+)", event.text)
+    return event.fields["shape"] == "signal" and bool(command and not _TRAINER.search(command[1]))
 
 
 def _is_secondary(signature: Signature) -> bool:

@@ -13,6 +13,7 @@ from ddptrace.model import Finding, Verdict
 from ddptrace.wording import phrases
 
 _LONGEST_MESSAGE = 200
+_ADVICE = "Read the lines before the one cited, and look its message up in the program that printed it."
 
 
 def aborted(trial: Trial) -> Verdict | None:
@@ -23,7 +24,8 @@ def aborted(trial: Trial) -> Verdict | None:
 
 def signalled(trial: Trial) -> Verdict | None:
     """A shell says that its command was killed, and nothing else tells more."""
-    events = _shaped(trial, "signal")
+    stops = [it for it in trial.symptoms.causes if it.signature.strength in ("outside", "last")]
+    events = _before_any_echo(trial, "signal", *stops)
     if not events:
         return None
     word = events[0].fields["message"]
@@ -35,7 +37,7 @@ def signalled(trial: Trial) -> Verdict | None:
 
 
 def last_resort(trial: Trial) -> Verdict | None:
-    events = _shaped(trial, "abort") or _shaped(trial, "error")
+    events = _shaped(trial, "abort") or _shaped(trial, "error") or _shaped(trial, "signal")
     return _verdict(trial, events) if events else None
 
 
@@ -50,11 +52,13 @@ def with_lead(trial: Trial, found: Verdict) -> Verdict:
 
 
 def findings(trial: Trial) -> list[Finding]:
-    """For a job that is not known to have failed."""
+    """For a job that is not known to have failed, or that a person stopped."""
     symptoms = trial.symptoms
     errors = [it for it in symptoms.causes if it.signature.strength in ("strong", "weak") or it.context]
-    events = errors or [*symptoms.unexplained, *symptoms.echoes] or symptoms.unknown
-    summary = "The log shows an error, and no work after it. If the job has stopped, start there."
+    errors = [it for it in errors if it.signature.strength not in ("outside", "last")]
+    unknown = [it for it in symptoms.unknown if not symptoms.has_worked_since(it)]
+    events = errors or [*symptoms.unexplained, *symptoms.echoes] or unknown
+    summary = "The log shows an error, and no work after it. If the job is stuck, start there."
     return [Finding("unexplained_error", summary, evidence=trial.case.cite_some(events))] if events else []
 
 
@@ -62,22 +66,22 @@ def _shaped(trial: Trial, shape: str) -> list[Event]:
     return [it for it in trial.symptoms.unknown if it.fields["shape"] == shape]
 
 
-def _before_any_echo(trial: Trial, shape: str) -> list[Event]:
+def _before_any_echo(trial: Trial, shape: str, *others: Event) -> list[Event]:
     firsts: dict[int, int] = {}
-    for event in [*trial.symptoms.echoes, *trial.waits.timeouts]:
+    for event in [*trial.symptoms.echoes, *trial.waits.timeouts, *others]:
         firsts[event.source] = min(event.line, firsts.get(event.source, event.line))
     return [it for it in _shaped(trial, shape) if it.line <= firsts.get(it.source, it.line)]
 
 
 def _message(event: Event) -> str:
-    message = event.fields["message"]
+    message = event.fields["message"].lstrip("]:- ")
     return message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}..."
 
 
 def _verdict(trial: Trial, events: list[Event]) -> Verdict:
     first = events[0]
     has_ended = first.fields["shape"] == "abort"
-    charge = blame.charge(trial, events) if has_ended else blame.Charge()
+    charge = blame.charge_unknown(trial, events) if has_ended else blame.Charge()
     summary = phrases.capitalised(
         f"{charge.where.strip()}{', ' * bool(charge.where)}"
         f"{'a process aborted' if has_ended else 'the job failed after an error'}: {_message(first)}"
@@ -90,6 +94,8 @@ def _verdict(trial: Trial, events: list[Event]) -> Verdict:
         charge.culprits,
     )
     found = doubting(
-        replace(found, action="investigate"), "no signature knows this error", *charge.explanation
+        replace(found, action="investigate", owner=None, advice=(_ADVICE,)),
+        "no signature knows this error",
+        *charge.explanation,
     )
     return components.sharpened(found, first)

@@ -80,12 +80,12 @@ _RULES: list[Rule] = [
     exceptions.possible,
     signature_causes.rule("vague"),
     _with_lead(exits.by_code),
+    unknown_errors.signalled,
     _cancelled_by_slurm,
     signature_causes.rule("outside"),
     left_behind.rule,
     lost_peer.rule,
     signature_causes.rule("last"),
-    unknown_errors.signalled,
     unknown_errors.last_resort,
     lost_peer.last_resort,
 ]
@@ -105,7 +105,8 @@ def judge(trial: Trial) -> tuple[State, Verdict, tuple[Finding, ...]]:
     findings = [*configuration.findings(case), *trial.recorder.findings()]
     if found := _by_calls(trial) or _by_events(trial):
         findings += ras_reports.findings(trial, found.cause)
-        cancelled = cancellation.of(trial, found)
+        if cancelled := cancellation.of(trial, found):
+            findings += _leads(trial)
         return (
             "cancelled" if cancelled else "failed",
             remarks.add(trial, cancelled or found),
@@ -116,12 +117,15 @@ def judge(trial: Trial) -> tuple[State, Verdict, tuple[Finding, ...]]:
     if not finished:
         findings += ras_reports.findings(trial, "none")
         findings += [divergence.unproven(case, it) for it in case.alignment.divergences if it.stops][:1]
-        findings += filter(None, [possible_hang.finding(case)])
-        findings += unknown_errors.findings(trial)
+        findings += _leads(trial)
     kinds = {it.kind for it in findings}
     if "unexplained_error" not in kinds:
         findings += no_failure.survived(case, finished=finished)
     return "finished" if finished else "unknown", no_failure.verdict(case, kinds), tuple(findings)
+
+
+def _leads(trial: Trial) -> list[Finding]:
+    return [*filter(None, [possible_hang.finding(trial.case)]), *unknown_errors.findings(trial)]
 
 
 def _by_calls(trial: Trial) -> Verdict | None:

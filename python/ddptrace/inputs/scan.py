@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from ddptrace import _core
@@ -150,8 +150,8 @@ class Source:
     """The line of its last record."""
     ending: int = 0
     """The line from which `progress` and `errors` were looked for."""
-    counters: Mapping[int, Sequence[int]] = field(default_factory=dict)
-    """The epoch and step number at each line of `progress`."""
+    counters: Sequence[dict[str, Any]] = ()
+    """For each line of `progress`. `rust/core/src/events/steps.rs` documents the fields."""
     errors: Sequence[Event] = ()
     """Lines that no signature knows, that are errors by their form, and that at most one step follows."""
 
@@ -247,7 +247,7 @@ class Scan:
             piped and Piped(piped["digest"], frozenset(map(_mark, piped["begins_with"]))),
             raw["last_call"],
             ending["first_line"],
-            dict(zip(ending["steps"], ending["counters"], strict=False)),
+            ending["counters"],
             [self._event(number, it, UNKNOWN_ERROR) for it in ending["errors"]],
         )
 

@@ -53,7 +53,7 @@ def page(report: Report, facts: Sequence[tuple[str, str]] = ()) -> str:
         .render(
             report=report,
             verdict=verdict,
-            title=CAUSES[verdict.cause].title,
+            title=text.title(report),
             owner=text.OWNERS.get(verdict.owner or ""),
             culprit=_culprit(report),
             detail=detail,

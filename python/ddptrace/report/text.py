@@ -29,7 +29,10 @@ def job(report: Report, screen: Screen, more: Sequence[tuple[str, str]] = ()) ->
     heading = "  ".join(
         [
             screen.paint(inert(f"job {report.job_id}{attempt}"), _BOLD),
-            screen.paint(title(report), _GREEN if verdict.cause == "none" else _RED),
+            screen.paint(
+                title(report),
+                {"failed": _RED, "cancelled": _BOLD}.get(report.state, _GREEN),
+            ),
             inert(f"({verdict.confidence} confidence{doubt})"),
         ]
     )
@@ -108,7 +111,7 @@ def _quotes(evidence: Sequence[Evidence], folder: str, screen: Screen) -> list[s
 
 
 def _earlier(attempts: Sequence[Report], screen: Screen) -> list[str]:
-    failed = [it for it in attempts if it.verdict.cause != "none"]
+    failed = [it for it in attempts if it.state == "failed"]
     lines = [f"attempt {it.attempt}: {title(it)}. {it.verdict.summary}" for it in failed[-3:]]
     if unlisted := len(attempts) - len(lines):
         rest = (

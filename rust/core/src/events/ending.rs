@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::catalogue::kept;
 use super::fold::Event;
 use super::shapes::{may_hold_shape, shape};
-use super::steps::{counters, is_step};
+use super::steps::{Counters, counters, is_step};
 use crate::parse::origin;
 use crate::secrets::masked;
 
@@ -23,7 +23,7 @@ pub struct Ending {
     /// The lines that report a step.
     steps: Vec<u64>,
     /// Those of each step. They matter only after an event, so a log without one has none.
-    counters: Vec<Vec<u64>>,
+    counters: Vec<Counters>,
     /// Lines that are errors by their form, and that at most one step follows.
     errors: Vec<Event>,
 }
@@ -59,10 +59,7 @@ impl Ending {
         let piece = masked(origin::unquoted(piece));
         let (mut origin, body) = origin::unwrap(&piece);
         let Some((name, at)) = shape(&piece[body..]) else { return };
-        // In the report of a step, "error" is a metric.
-        let is_metric =
-            name == "error" && self.steps.binary_search(&number).is_ok() && !is_level(&piece[body + at..]);
-        if is_metric || self.errors.iter().filter(|it| it.fields["shape"] == name).count() == MOST_ERRORS {
+        if self.errors.iter().filter(|it| it.fields["shape"] == name).count() == MOST_ERRORS {
             return;
         }
         origin.refine(&piece[..body + at]);
@@ -76,14 +73,10 @@ impl Ending {
             start: 0,
             fields: BTreeMap::from([
                 ("shape".into(), name.into()),
-                ("message".into(), kept(&piece[body + at..])),
+                ("message".into(), kept(piece[body + at..].trim_ascii_start())),
             ]),
             origin,
             context: None,
         });
     }
-}
-
-fn is_level(text: &[u8]) -> bool {
-    text.get(..2).is_some_and(|start| !start.iter().any(u8::is_ascii_lowercase))
 }

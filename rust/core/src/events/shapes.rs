@@ -11,7 +11,7 @@ const HINTS: &str = r"ERROR|FATAL|CRITICAL|[Ee]rror[:\]]|=error|[Ff]atal|[Cc]hec
 const SHAPES: [(&str, &str); 4] = [
     (
         "abort",
-        r"\bCheck failed\b|\bF[01]\d{3} \d\d:\d\d:\d\d|' panicked at |(?:^|[\]:] )panic: |Assertion [`'].*' failed\.|Fatal Python error: ",
+        r"\bCheck failed:|\bF[01]\d{3} \d\d:\d\d:\d\d|' panicked at |(?:^|[\]:] )panic: |Assertion [`'].*' failed\.|Fatal Python error: ",
     ),
     (
         "signal",
@@ -20,7 +20,7 @@ const SHAPES: [(&str, &str); 4] = [
     ("exit", r"\b[Ee]xit(?:ed)? ?(?:with )?(?:exit )?(?:code|status)[ :=]+-?[1-9]"),
     (
         "error",
-        r"\b(?:ERROR|FATAL|CRITICAL)\b|\[(?:error|fatal)\]|level=(?:error|fatal)|\b(?:[Ee]rror|[Ff]atal): |\bE[01]\d{3} \d\d:\d\d:\d\d",
+        r"(?:^|[^\w=])(?:ERROR|FATAL|CRITICAL)\b|\[(?:error|fatal)\]|level=(?:error|fatal)|\b(?:[Ee]rror|[Ff]atal): +[^\d ]|\bE[01]\d{3} \d\d:\d\d:\d\d",
     ),
 ];
 
@@ -62,6 +62,9 @@ mod tests {
             ("Error: no shard is left", Some("error")),
             ("the trainer exited with code 0", None),
             ("TORCH_NCCL_ASYNC_ERROR_HANDLING=1", None),
+            ("LOGLEVEL=ERROR", None),
+            ("Validation Error: 3.2%", None),
+            ("Health Check failed for the server, retrying", None),
             ("Killed 3 idle workers", None),
         ];
         for (line, expected) in lines {

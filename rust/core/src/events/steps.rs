@@ -4,8 +4,10 @@ use std::sync::LazyLock;
 
 use memchr::memmem::find;
 use regex::bytes::Regex;
+use serde::Serialize;
 
 use crate::parse::cursor::Cursor;
+use crate::parse::origin;
 
 static REPORT: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(r#"(?i-u)(?:\b|\[[0-9;]*m)(?:loss|iter|iteration|step|epoch)['"]?[ :=\[]{1,12}[0-9]|[0-9] ?(?:it/s|s/it)"#)
@@ -29,18 +31,32 @@ fn is_instruction(start: &[u8], rest: &[u8]) -> bool {
         && find(&start.to_ascii_lowercase(), b"step").is_some()
 }
 
-/// The epoch and the step, or whichever of them the line gives.
-pub fn counters(line: &[u8]) -> Vec<u64> {
-    let line =
-        line.rsplit(|&byte| byte == b'\r').find(|it| !it.is_empty()).unwrap_or(line).to_ascii_lowercase();
+#[derive(Debug, Serialize)]
+pub struct Counters {
+    /// The epoch and the step, or whichever of them the line gives.
+    values: Vec<u64>,
+    /// The words before the last of them, which are the same in every step of one loop.
+    form: String,
+    /// The number by which the line names its writer.
+    writer: Option<u64>,
+}
+
+pub fn counters(line: &[u8]) -> Counters {
+    let line = line.rsplit(|&byte| byte == b'\r').find(|it| !it.is_empty()).unwrap_or(line);
+    let (origin, line) = (origin::unwrap(line).0, line.to_ascii_lowercase());
     let value = |name: &&[u8]| {
         memchr::memmem::find_iter(&line, name).find_map(|at| {
             let mut cursor = Cursor::new(&line[at + name.len()..]);
             cursor.take_while(|byte| b"'\" :=[".contains(&byte));
-            std::str::from_utf8(cursor.take_while(|byte| byte.is_ascii_digit())).ok()?.parse().ok()
+            let digits = std::str::from_utf8(cursor.take_while(|byte| byte.is_ascii_digit())).ok()?;
+            Some((at, digits.parse::<u64>().ok()?))
         })
     };
-    COUNTERS.iter().filter_map(value).collect()
+    let (places, values): (Vec<usize>, _) = COUNTERS.iter().filter_map(value).unzip();
+    let words = line[..places.into_iter().max().unwrap_or(0)].iter().filter(|it| it.is_ascii_alphabetic());
+    let label = origin.task.or(origin.mpi_rank).or(origin.local_rank).map(u64::from);
+    let writer = value(&&b"rank"[..]).map(|it| it.1).or(label);
+    Counters { values, form: words.map(|&it| char::from(it)).collect(), writer }
 }
 
 #[cfg(test)]
@@ -61,8 +77,8 @@ mod tests {
 
     #[test]
     fn the_epoch_comes_before_the_step() {
-        assert_eq!(counters(b"Step: 40, time/step 3, Epoch [2/9]"), [2, 40]);
-        assert_eq!(counters(b"iteration   12/ 500"), [12]);
-        assert!(counters(b"loss 0.3").is_empty());
+        assert_eq!(counters(b"Step: 40, time/step 3, Epoch [2/9]").values, [2, 40]);
+        assert_eq!(counters(b"iteration   12/ 500").values, [12]);
+        assert!(counters(b"loss 0.3").values.is_empty());
     }
 }

@@ -56,7 +56,6 @@ struct Chain {
     frames: u32,
     lines_since_exception: u32,
     is_linked: bool,
-    is_top_level: bool,
 }
 
 #[derive(Debug, Default)]
@@ -249,7 +248,6 @@ impl Lane {
             frames: 0,
             lines_since_exception: 0,
             is_linked: false,
-            is_top_level: false,
         });
     }
 
@@ -281,14 +279,7 @@ impl Chain {
         if !self.in_frames {
             return;
         }
-        // A traceback that begins at the top of a program was caught by nothing, so the level is a relay's.
-        self.is_top_level |=
-            self.frames == 0 && [&b"<module>"[..], b"_run_module_as_main"].contains(&frame.function);
-        if has_margin
-            && !self.is_top_level
-            && self.context == Context::Main
-            && self.margin.iter().any(u8::is_ascii_alphabetic)
-        {
+        if has_margin && self.context == Context::Main && self.margin.iter().any(u8::is_ascii_alphabetic) {
             let is_warning = [&b"W0000 "[..], b"WARN", b"INFO", b"DEBUG", b"I0000 "]
                 .iter()
                 .any(|level| find(&self.margin, level).is_some());
