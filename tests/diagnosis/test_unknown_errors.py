@@ -84,6 +84,15 @@ def test_an_abort_while_the_result_is_saved():
     assert outcome(steps(9), DONE, CHECK) == ("application_error", [])
 
 
+def test_a_traceback_that_pythons_own_library_caught():
+    frames = [("/usr/lib/python3.12/multiprocessing/util.py", 300, "_run_finalizers")]
+    assert kinds(traceback(None, "OSError: the folder is busy", frames)) == ["unexplained_error"]
+
+
+def test_a_warning_level_before_a_ranks_own_prefix_is_a_relays():
+    assert outcome(prefixed("WARNING [relay] [default1]:", traceback(1))) == ("application_error", [1])
+
+
 def test_a_monitor_that_the_script_kills():
     assert outcome(steps(9), "run.sh: line 9:  4104 Killed    nvidia-smi dmon") == NONE
 

@@ -27,6 +27,7 @@ _LAST_LINES = 12
 _TRAINER = re.compile(
     r"python|run\b|deepspeed|accelerate|mpi|train|apptainer|singularity|docker|\$|\./|core dumped"
 )
+_STANDARD_LIBRARY = re.compile(r"/lib(?:64)?/python[\d.]+/(?!\w+-packages/)")
 _LAST_WORDS = re.compile(r"what\(\)|terminated with exception|async exception|NCCL WARN|traceback +:|Fatal")
 _CONTROL_FLOW = re.compile(
     r"(\w+\.)*(StopIteration|Empty|KeyError|AttributeError|ImportError|TimeoutError|SystemExit)\b"
@@ -105,7 +106,9 @@ class Symptoms:
             return False
         is_last = run.end - event.last_line <= _LAST_LINES
         if event.signature is EXCEPTION or event.signature.cause == "application_error":
-            # A training loop often catches its own errors and prints them.
+            # A training loop often catches its own errors and prints them, and so does Python's library.
+            if _STANDARD_LIBRARY.search((self.traceback(event) or event).fields.get("entry", "")):
+                return False
             return is_last and not (self.successes or run.source.progress or self.has_worked_since(event))
         # An exception without frames has been cut out of a log, and what follows it may not be the job's.
         return is_last or (

@@ -295,7 +295,7 @@ fn relay<'a>(cursor: Cursor<'a>, origin: &mut Origin) -> Option<Cursor<'a>> {
     let (mut rest, is_severe) =
         logger::part(cursor).filter(|_| origin.rank.or(origin.local_rank).is_none())?;
     // A warning's or an error's level tells what became of a traceback, unless the line is plainly a rank's own.
-    while is_severe && !rest.rest.starts_with(b"[rank") {
+    while is_severe && bracketed(rest, &mut Origin::default()).is_none() {
         rest = logger::part(rest)?.0;
     }
     Some(rest)
