@@ -23,6 +23,9 @@ class Charge:
     """Ends a sentence, as in " on rank 3"."""
     explanation: tuple[str, ...] = ()
 
+    def headline(self, what: str) -> str:
+        return phrases.capitalised(f"{self.where.strip()}, {what}" if self.where else what)
+
 
 def charge(trial: Trial, events: list[Event], blames: Blames = "writer") -> Charge:
     case = trial.case

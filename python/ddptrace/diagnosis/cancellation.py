@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from ddptrace.diagnosis.trial import Trial
-from ddptrace.inputs.scan import Event
+from ddptrace.inputs.scan import Event, first_lines
 from ddptrace.model import Verdict
 
 # Newer releases of Slurm name scancel's signal, and give other reasons in the same way.
@@ -20,7 +20,7 @@ def of(trial: Trial, found: Verdict) -> Verdict | None:
     cited = {(it.file, it.line) for it in found.evidence}
     kinds = {it.signature for it in causes if (case.scan.label(it.source), it.line) in cited}
     is_by_hand = any(_is_by_hand(it) and it.signature in kinds for it in causes)
-    stops = {it.source: it.line for it in reversed(causes) if _is_by_hand(it)}
+    stops = first_lines(filter(_is_by_hand, causes))
     has_lost_a_peer = any(it.line < stops.get(it.source, 0) for it in trial.symptoms.echoes)
     is_stopped = is_by_hand and found.cause in ("scheduler_kill", "process_killed")
     # A person often stops a job because it hangs, and then it has failed.

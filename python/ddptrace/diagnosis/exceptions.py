@@ -9,7 +9,7 @@ from ddptrace.catalogue.causes import LOG_CRASHES
 from ddptrace.diagnosis import blame, components
 from ddptrace.diagnosis.case import doubting, verdict
 from ddptrace.diagnosis.trial import Trial
-from ddptrace.inputs.scan import Event
+from ddptrace.inputs.scan import Event, first_lines
 from ddptrace.model import Confidence, Verdict
 
 _LONGEST_MESSAGE = 200
@@ -19,7 +19,7 @@ def uncaught(trial: Trial) -> Verdict | None:
     events = [it for it in trial.symptoms.unexplained if trial.symptoms.is_fatal(it) and "type" in it.fields]
     if trial.waits.timeouts:
         # A helper process can die loudly in a job that hangs much later, for another reason.
-        firsts = {it.source: it.line for it in sorted(trial.waits.timeouts, key=lambda it: -it.line)}
+        firsts = first_lines(trial.waits.timeouts)
         events = [
             it
             for it in events
@@ -49,6 +49,10 @@ def possible(trial: Trial) -> Verdict | None:
     return doubting(_verdict(trial, events, "low"), doubt)
 
 
+def clipped(message: str) -> str:
+    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}..."
+
+
 def _verdict(trial: Trial, events: list[Event], confidence: Confidence) -> Verdict:
     case = trial.case
     alike = defaultdict(list)
@@ -56,8 +60,7 @@ def _verdict(trial: Trial, events: list[Event], confidence: Confidence) -> Verdi
         alike[event.fields.get("type"), event.fields.get("innermost")].append(event)
     first, *others = alike.values()
     exception, charge = first[0], blame.charge_unknown(trial, first)
-    message = exception.fields.get("message", "An exception")
-    message = message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}..."
+    message = clipped(exception.fields.get("message", "An exception"))
     name, _, detail = message.partition(": ")
     summary = f"{name.rstrip(':')} was raised{charge.where}{f': {detail}' if detail else '.'}"
     explanation = [

@@ -9,7 +9,7 @@ from ddptrace.catalogue import EXITS
 from ddptrace.catalogue.causes import CAUSES, LOG_CRASHES
 from ddptrace.diagnosis.case import doubting, verdict
 from ddptrace.diagnosis.trial import Trial
-from ddptrace.inputs.scan import Event
+from ddptrace.inputs.scan import Event, first_lines
 from ddptrace.jobs.claims import exit_code
 from ddptrace.model import Cause, Verdict
 from ddptrace.wording import phrases
@@ -22,10 +22,9 @@ _SHELL_OFFSET = 128
 def unprovoked(trial: Trial) -> list[Event]:
     """The ends that were not a launcher's or the scheduler's clean-up. The most exact launcher is believed."""
     case = trial.case
-    cancelled: dict[int, int] = {}
-    for event in trial.symptoms.causes:
-        if event.signature.strength in ("outside", "last"):
-            cancelled.setdefault(event.source, event.line)
+    cancelled = first_lines(
+        it for it in trial.symptoms.causes if it.signature.strength in ("outside", "last")
+    )
     killed = {case.who(event) for event in case.find("torchrun-killing")}
 
     def is_provoked(event: Event) -> bool:

@@ -10,7 +10,6 @@ from ddptrace.diagnosis.case import verdict
 from ddptrace.diagnosis.trial import Rule, Trial
 from ddptrace.inputs.scan import Event
 from ddptrace.model import Cause, Confidence, Verdict
-from ddptrace.wording import phrases
 
 # A cause can bring about those after it, but not those before.
 _PRECEDENCE: tuple[Cause, ...] = (
@@ -96,7 +95,7 @@ def _verdict(trial: Trial, events: list[Event], strength: Strength) -> Verdict:
     found = verdict(
         cause,
         _CONFIDENCE[strength],
-        phrases.capitalised(f"{charge.where.strip()}{', ' * bool(charge.where)}{says}."),
+        charge.headline(f"{says}."),
         case.cite_some(own),
         charge.culprits,
     )

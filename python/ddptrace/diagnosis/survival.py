@@ -7,7 +7,7 @@ from bisect import bisect_right
 
 from ddptrace.catalogue import EXCEPTION
 from ddptrace.diagnosis.case import Case
-from ddptrace.inputs.scan import Event
+from ddptrace.inputs.scan import Event, first_lines
 
 # What must follow an error for the job to have outlived it: if nothing says that it failed, and if something does.
 _STEPS_AFTER = {False: 2, True: 20}
@@ -18,14 +18,17 @@ _PART = re.compile(r"(?i)(epoch|stage|phase|round|fold)\W*\d*\W*$")
 
 
 class Survival:
-    def __init__(self, case: Case, failures: list[Event]) -> None:
-        """`failures` are the events that prove that the attempt failed."""
-        self._case = case
+    def __init__(self, case: Case, failures: list[Event], ends: dict[int, int]) -> None:
+        """`failures` are the events that prove that the attempt failed, and `ends` are its `successes`."""
         self._runs = {run.source.number: run for run in case.attempt.runs}
         self._failures: dict[int, list[int]] = {}
         for event in failures:
             self._failures.setdefault(event.source, []).append(event.line)
-        self._successes = successes(case)
+        self._successes = ends
+        self._launches = first_lines(case.find("torchrun-start"))
+        self._has_trained = bool(case.alignment.records) or any(
+            it.source.progress for it in self._runs.values()
+        )
 
     def outlived(self, event: Event, *, is_uncaught: bool = False) -> bool:
         if self._successes.get(event.source, 0) > event.last_line:
@@ -52,11 +55,9 @@ class Survival:
         if chain.signature is not EXCEPTION or chain.context != "main" or chain.origin.rank is not None:
             return False
         run, fields = self._runs[chain.source], chain.fields
-        has_trained = self._case.alignment.records or any(it.source.progress for it in self._runs.values())
-        launches = [it.line for it in self._case.find("torchrun-start") if it.source == chain.source]
-        if not has_trained or _steps(run.source.progress, run.start - 1, chain.line):
+        if not self._has_trained or _steps(run.source.progress, run.start - 1, chain.line):
             return False
-        if launches and min(launches) > chain.last_line:
+        if self._launches.get(chain.source, 0) > chain.last_line:
             return True
         is_import = fields.get("type") in ("ImportError", "ModuleNotFoundError")
         # stderr alone does not show whether a one-liner ran before the training or after it.

@@ -46,7 +46,7 @@ class Symptoms:
 
         events = [it for it in case.events if _is_symptom(it) and not self._is_superseded(it)]
         failures = list(filter(_proves_failure, events))
-        self._survival, self.is_certain = Survival(case, failures), bool(failures)
+        self._survival, self.is_certain = Survival(case, failures, self.successes), bool(failures)
         events = [it for it in events if _proves_failure(it) or not self._is_outlived(it)]
         barriers = self._barriers(events)
         self.events = [it for it in events if not self._is_aftermath(it, barriers)]

@@ -5,14 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ddptrace.catalogue.causes import LOG_CRASHES
-from ddptrace.diagnosis import blame, components
+from ddptrace.diagnosis import blame, components, exceptions
 from ddptrace.diagnosis.case import doubting, verdict
 from ddptrace.diagnosis.trial import Trial
-from ddptrace.inputs.scan import Event
+from ddptrace.inputs.scan import Event, first_lines
 from ddptrace.model import Finding, Verdict
-from ddptrace.wording import phrases
 
-_LONGEST_MESSAGE = 200
 _ADVICE = "Read the lines before the one cited, and look its message up in the program that printed it."
 
 
@@ -67,25 +65,20 @@ def _shaped(trial: Trial, shape: str) -> list[Event]:
 
 
 def _before_any_echo(trial: Trial, shape: str, *others: Event) -> list[Event]:
-    firsts: dict[int, int] = {}
-    for event in [*trial.symptoms.echoes, *trial.waits.timeouts, *others]:
-        firsts[event.source] = min(event.line, firsts.get(event.source, event.line))
+    firsts = first_lines([*trial.symptoms.echoes, *trial.waits.timeouts, *others])
     return [it for it in _shaped(trial, shape) if it.line <= firsts.get(it.source, it.line)]
 
 
 def _message(event: Event) -> str:
-    message = event.fields["message"].lstrip("]:- ")
-    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}..."
+    return exceptions.clipped(event.fields["message"].lstrip("]:- "))
 
 
 def _verdict(trial: Trial, events: list[Event]) -> Verdict:
     first = events[0]
     has_ended = first.fields["shape"] == "abort"
     charge = blame.charge_unknown(trial, events) if has_ended else blame.Charge()
-    summary = phrases.capitalised(
-        f"{charge.where.strip()}{', ' * bool(charge.where)}"
-        f"{'a process aborted' if has_ended else 'the job failed after an error'}: {_message(first)}"
-    )
+    what = "a process aborted" if has_ended else "the job failed after an error"
+    summary = charge.headline(f"{what}: {_message(first)}")
     found = verdict(
         "application_error",
         "medium" if has_ended else "low",

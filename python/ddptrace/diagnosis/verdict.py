@@ -24,6 +24,7 @@ from ddptrace.diagnosis import (
     unknown_errors,
 )
 from ddptrace.diagnosis.trial import Rule, Trial
+from ddptrace.inputs.scan import first_lines
 from ddptrace.model import Finding, State, Verdict
 
 
@@ -32,9 +33,7 @@ def _unless_preceded(rule: Rule) -> Rule:
 
     def apply(trial: Trial) -> Verdict | None:
         symptoms = trial.symptoms
-        kills = {
-            it.source: it.line for it in reversed(symptoms.causes) if it.signature.cause == "scheduler_kill"
-        }
+        kills = first_lines(it for it in symptoms.causes if it.signature.cause == "scheduler_kill")
         weak = [it for it in symptoms.causes if it.signature.strength == "weak"]
         earlier = [*weak, *trial.waits.timeouts, *exits.unprovoked(trial)]
         return None if any(it.line < kills.get(it.source, 0) for it in earlier) else rule(trial)

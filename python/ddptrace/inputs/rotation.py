@@ -56,3 +56,8 @@ def _parse(path: str) -> tuple[str, tuple[int, int]]:
     if match["date"]:
         return match["base"], (0, int(re.sub(r"\D", "", match["date"]).ljust(14, "0")))
     return match["base"], (1, -int(match["age"]))
+
+
+def base_name(path: bytes) -> str:
+    """The name that a log keeps when it is rotated, compressed or moved."""
+    return base(path).rpartition("/")[2]

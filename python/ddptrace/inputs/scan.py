@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -109,6 +109,14 @@ class Event:
         """A mangled line can put anything in a field."""
         text = self.fields.get(name, "")
         return int(text) if len(text) <= _LONGEST_NUMBER and text.removeprefix("-").isdecimal() else None
+
+
+def first_lines(events: Iterable[Event]) -> dict[int, int]:
+    """The earliest in each source, since line numbers order one file only."""
+    firsts: dict[int, int] = {}
+    for event in events:
+        firsts[event.source] = min(event.line, firsts.get(event.source, event.line))
+    return firsts
 
 
 class Fingerprint(NamedTuple):

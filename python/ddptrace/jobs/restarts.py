@@ -31,7 +31,7 @@ def cuts(source: Source) -> list[int]:
         if cut is not None:
             found.discard(seated or 0)
             found.add(cut)
-    return sorted(recounts.added_to(source, sorted(_one_per_round(found, ends))))
+    return recounts.added_to(source, sorted(_one_per_round(found, ends)))
 
 
 def _one_per_round(found: set[int], ends: list[Event]) -> set[int]:

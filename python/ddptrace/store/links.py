@@ -38,18 +38,14 @@ def _of_archive(archive: Input) -> int:
     return _link(("archive", archive.location))
 
 
-def _file_name(log: Log) -> str:
-    return rotation.base(log.path).rpartition("/")[2]
-
-
 def _of_move(log: Log) -> int:
     """A file that is moved keeps all of these, however many others have its text or its name."""
-    return _link(("moved", log.mark, _file_name(log), log.modified_ns))
+    return _link(("moved", log.mark, rotation.base_name(log.path), log.modified_ns))
 
 
 def _of_text(log: Log) -> Iterator[int]:
     yield _link(("text", log.pipe_mark))
-    yield _link(("name", _file_name(log)))
+    yield _link(("name", rotation.base_name(log.path)))
     if log.is_piped:
         yield _link(("text", log.mark))
     if log.closing is not None:

@@ -179,7 +179,9 @@ class Texts:
 
     def _is_borne_out(self, written: Sequence[Log], pairs: Sequence[tuple[Log, Source]]) -> bool:
         """Two runs can print the same text, so it takes more to show that another file is the same log."""
-        others = {_name(it.path) for it in written if not it.is_gone} - {_name(log.path) for log, _ in pairs}
+        others = {rotation.base_name(it.path) for it in written if not it.is_gone} - {
+            rotation.base_name(log.path) for log, _ in pairs
+        }
         # A file of the same name with another text is another run's, unless the same processes wrote the rest.
         has_processes = any(source.processes and log.is_telling for log, source in pairs)
         if not pairs or not (has_processes or others.isdisjoint(self._by_clue)):
@@ -223,9 +225,5 @@ def _is_equal(source: Source, log: Log) -> bool:
     return source.mark == log.mark
 
 
-def _name(path: bytes) -> str:
-    return rotation.base(path).rpartition("/")[2]
-
-
 def _has_same_name(source: Source, log: Log) -> bool:
-    return _name(source.input.location) == _name(log.path)
+    return rotation.base_name(source.input.location) == rotation.base_name(log.path)
