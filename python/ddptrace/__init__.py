@@ -7,33 +7,30 @@
 What docs/python.md shows is public, and nothing else. Every submodule is internal.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ddptrace._core import __version__
-from ddptrace.api import compare, diagnose, ingest
-from ddptrace.api import open as open
 from ddptrace.errors import Error, InputWarning
-from ddptrace.model import (
-    Action,
-    Cause,
-    Collective,
-    Comparison,
-    Confidence,
-    Coverage,
-    Culprit,
-    Evidence,
-    Finding,
-    Owner,
-    Progress,
-    Report,
-    State,
-    TimeSpent,
-    Verdict,
-    WeighedHypothesis,
-)
 
 if TYPE_CHECKING:
+    from ddptrace.api import compare, diagnose, ingest
+    from ddptrace.api import open as open
     from ddptrace.fleet.reader import Store
+    from ddptrace.model import (
+        Collective,
+        Comparison,
+        Coverage,
+        Culprit,
+        Evidence,
+        Finding,
+        Progress,
+        Report,
+        TimeSpent,
+        Verdict,
+        WeighedHypothesis,
+    )
+    from ddptrace.wording.terms import Action, Cause, Confidence, Owner, State
 
 # Without `open`, so that a star import leaves Python's own alone.
 __all__ = [
@@ -65,9 +62,12 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        # polars costs more than parsing a gigabyte, and `diagnose` does without it.
-        if name != "Store":
+        """The command begins to read before it has loaded the rest, and `diagnose` does without polars."""
+        if name not in (*__all__, "open"):
             raise AttributeError(f"module 'ddptrace' has no attribute {name!r}")
-        from ddptrace.fleet.reader import Store
+        homes = ["fleet.reader"] if name == "Store" else ["model", "wording.terms"]
+        modules = [import_module(f"ddptrace.{it}") for it in ("api", *homes)]
+        return next(getattr(it, name) for it in modules if hasattr(it, name))
 
-        return Store
+    def __dir__() -> list[str]:
+        return [*__all__, "open"]

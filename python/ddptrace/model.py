@@ -6,36 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ddptrace.outputs.page_data import Detail
-
-Cause = Literal[
-    "collective_mismatch",
-    "p2p_mismatch",
-    "rank_absent",
-    "deadlock",
-    "collective_timeout",
-    "stall",
-    "config_mismatch",
-    "dataloader_failure",
-    "fd_exhaustion",
-    "shm_exhaustion",
-    "gpu_oom",
-    "host_oom",
-    "gpu_fault",
-    "cuda_error",
-    "network_fault",
-    "rendezvous_failure",
-    "init_failure",
-    "application_error",
-    "storage_failure",
-    "process_killed",
-    "scheduler_kill",
-    "peer_lost",
-    "none",
-]
-Confidence = Literal["high", "medium", "low"]
-Action = Literal["none", "fix", "requeue", "exclude", "investigate"]
-State = Literal["finished", "failed", "cancelled", "running", "stalled", "unknown"]
-Owner = Literal["code", "set-up", "infrastructure"]
+from ddptrace.wording.terms import Action, Cause, Confidence, Owner, State
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from ddptrace.catalogue.causes import CAUSES
 from ddptrace.cli.explain import explain
 from ddptrace.diagnosis.engine import Engine, Options
 from ddptrace.inputs import search
-from ddptrace.model import Cause
 from ddptrace.wording.messages import Messages
+from ddptrace.wording.terms import Cause
 from logs import write
 from torch_logs import DONE, ECC, OOM, PEER_CLOSED, handled, steps, torchrun, traceback
 

@@ -11,6 +11,7 @@ import pytest
 from conftest import COMMAND
 from ddptrace import _core
 from ddptrace.diagnosis import engine
+from ddptrace.diagnosis.reports import diagnose
 from ddptrace.inputs import search
 from ddptrace.jobs import attempts
 from ddptrace.wording.messages import Messages
@@ -47,9 +48,7 @@ def answers(folder, *, threads=2, **manner):
         own = engine.Engine(engine.Options(job="case", threads=threads))
         for logs in sorted((SHARED / "corpus" / folder).glob("*/logs")):
             scan = own.scan(search.find([logs], Messages(), siblings=True), Messages())
-            reports = [
-                engine.diagnose(scan, it, own.zone).report for it in own.jobs(scan.sources, Messages())
-            ]
+            reports = [diagnose(scan, it, own.zone).report for it in own.jobs(scan.sources, Messages())]
             events = [it for source in scan.sources for it in (*source.events, *source.errors)]
             found[logs.parent.name] = (
                 reports,

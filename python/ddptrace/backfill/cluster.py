@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ddptrace._core import Error, __version__
 from ddptrace.backfill import task
+from ddptrace.backfill.work_units import WorkUnit, cost
 from ddptrace.inputs import timestamps
 from ddptrace.wording import phrases
 
@@ -38,7 +39,7 @@ def connected(scheduler: str | Client) -> Iterator[Client]:
         yield client
 
 
-def is_lost(client: Client) -> bool:
+def _is_lost(client: Client) -> bool:
     """A request can fail before the client has noticed that its scheduler is gone."""
     try:
         return client.status != "running" or client.nthreads() is None
@@ -84,3 +85,31 @@ def _fault(version: str | None, missing: list[str]) -> str:
     return (
         f"cannot see {missing[0]}; workers need the logs and the store at the same paths" if missing else ""
     )
+
+
+class Workers:
+    def __init__(self, client: Client, threads: int) -> None:
+        self._client, self.threads = client, threads
+        self._futures: dict[Any, WorkUnit] = {}
+
+    def run(self, order: task.Order, wave: list[WorkUnit]) -> Iterator[tuple[WorkUnit, task.Result]]:
+        from distributed import as_completed
+
+        client = self._client
+        self._futures = {
+            client.submit(task.run, order, task.WorkUnit(it), priority=cost(it), retries=1, pure=False): it
+            for it in wave
+        }
+        for future in as_completed(self._futures, loop=client.loop):  # type: ignore[no-untyped-call]
+            try:
+                result = future.result()
+            except Exception as error:
+                if future.status != "error" and _is_lost(client):
+                    raise Error("lost the Dask scheduler; run again to store the rest") from None
+                result = error
+            yield self._futures[future], result
+
+    def close(self) -> None:
+        with suppress(Exception):
+            if self._client.status == "running":
+                self._client.cancel(list(self._futures))

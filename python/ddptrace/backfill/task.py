@@ -30,11 +30,14 @@ class Order:
     is_part: bool
 
 
+Result = tuple[Outcome, Messages] | BaseException
+
+
 class WorkUnit:
     """Dask would search a plain list, item by item, for tasks of its own."""
 
     def __init__(self, files: list[Input]) -> None:
-        self.files = files
+        self.files = [it.absolute() for it in files]
 
 
 def run(order: Order, unit: WorkUnit) -> tuple[Outcome, Messages]:

@@ -27,6 +27,11 @@ def cost(unit: Sequence[Input]) -> int:
     return size(unit) + _FILE_COST * len(unit)
 
 
+def count_jobs(found: Sequence[Input], engine: Engine) -> int:
+    """Those whose names give an id."""
+    return 1 if engine.options.job else len({engine.name(it).firm_id for it in found})
+
+
 def waves(found: Sequence[Input], engine: Engine, threads: int) -> list[list[WorkUnit]]:
     """First the jobs with an id. Files without one go by folder, and after those that they may belong to."""
     names = {it: engine.name(it) for it in found}

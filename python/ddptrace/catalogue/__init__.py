@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from ddptrace import _core
-from ddptrace.model import Action, Cause, Owner
+from ddptrace.wording.terms import Action, Cause, Owner
 
 Role = Literal["cause", "echo", "harmless", "fact"]
 Strength = Literal["strong", "outside", "weak", "caught", "vague", "last"]

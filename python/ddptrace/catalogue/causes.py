@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ddptrace.model import Action, Cause, Owner
+from ddptrace.wording.terms import Action, Cause, Owner
 
 LOG_COLLECTIVES = (
     "To log every collective, set NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,COLL,ENV,NET,BOOTSTRAP,DESTROY "

@@ -6,15 +6,17 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ddptrace.cli import arguments, console
 from ddptrace.diagnosis import engine
 from ddptrace.errors import Error
 from ddptrace.inputs.files import as_text
-from ddptrace.model import Report
-from ddptrace.report import json, markdown, overview, text
 from ddptrace.wording import phrases
 from ddptrace.wording.messages import Messages
+
+if TYPE_CHECKING:
+    from ddptrace.model import Report
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -86,19 +88,30 @@ def chosen_jobs(reports: list[Report], job: str | None) -> list[Report]:
 
 
 def print_reports(reports: Sequence[Report], options: Namespace, *, is_stored: bool = False) -> None:
-    if options.format == "json":
-        console.show(json.render(reports))
-    elif options.format == "markdown":
-        console.show(markdown.render(reports, explains=options.explain))
-    elif options.explain and reports:
-        screen = console.screen()
-        console.show("\n\n".join(part(it, screen) for it in reports for part in (text.job, text.hypotheses)))
-    elif len(reports) == 1:
-        console.show(text.job(reports[0], console.screen()))
-    elif reports:
-        console.show(overview.render(reports, console.screen(), is_stored=is_stored))
+    if rendered := _rendered(reports, options, is_stored=is_stored):
+        console.show(rendered)
     if options.html and reports:
         _write_pages(reports, options.html)
+
+
+def _rendered(reports: Sequence[Report], options: Namespace, *, is_stored: bool) -> str:
+    """Only the renderer that is needed is loaded."""
+    if options.format == "json":
+        from ddptrace.report import json
+
+        return json.render(reports)
+    if options.format == "markdown":
+        from ddptrace.report import markdown
+
+        return markdown.render(reports, explains=options.explain)
+    from ddptrace.report import overview, text
+
+    screen = console.screen()
+    if options.explain:
+        return "\n\n".join(part(it, screen) for it in reports for part in (text.job, text.hypotheses))
+    if len(reports) > 1:
+        return overview.render(reports, screen, is_stored=is_stored)
+    return "".join(text.job(it, screen) for it in reports)
 
 
 def _write_pages(reports: Sequence[Report], path: Path) -> None:

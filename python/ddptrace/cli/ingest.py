@@ -62,6 +62,7 @@ def ingest(options: Namespace) -> int:
             force=options.force,
             collectives=options.collectives,
             scheduler=options.scheduler,
+            may_spawn=True,
         )
     store = api.open(options.store)
     if options.textfile:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -67,7 +67,7 @@ class Collector:
         self._judge(now)
         self._settle(now)
         if now >= self._next_save:
-            self.save(list(self._unsaved))
+            self.save([it for it in self._unsaved if not self._is_afterword(it)])
             self._next_save = now + self._settings.checkpoint_every
         self._polled_at, self._is_first_start = now, False
         return self._status(now, time.monotonic() - began)
@@ -82,6 +82,13 @@ class Collector:
         finally:
             self._checkpoint.close()
             self._sync.close()
+
+    def _is_afterword(self, file: Followed) -> bool:
+        """A wide job's scan is dear to save, and a restart can read these few lines again."""
+        watched = self._jobs.owner(file)
+        return bool(
+            watched and watched.memory.is_stored and watched.memory.has_afterword and not file.is_sealed
+        )
 
     def _read(self, now: float, changes: Changes) -> None:
         files = self._files
@@ -163,7 +170,7 @@ class Collector:
                 self._jobs.regroup(self._files.all(), changes.grown)
         self._counters.add("read_bytes", "", changes.bytes_read)
         self._unsaved.update(changes.grown)
-        moved: dict[Watched, list[Followed]] = {}
+        grown, moved = defaultdict[Watched, list[Followed]](list), set[Followed]()
         for file in dict.fromkeys(changes.grown):
             if file.is_own_output:
                 continue
@@ -172,17 +179,18 @@ class Collector:
                 file, Counters() if file in self._jobs.copies else self._counters
             )
             if watched := self._jobs.owner(file):
-                moved.setdefault(watched, []).extend([file] * has_moved)
+                grown[watched].append(file)
+                if has_moved:
+                    moved.add(file)
                 changed_at = min(file.ledger.state[1] / 1e9, now) if self._is_first_look(file) else now
                 watched.memory.changed_at = max(watched.memory.changed_at, changed_at)
-        moved = {watched: files for watched, files in moved.items() if not watched.passes_over_news()}
-        for watched, files in moved.items():
-            watched.memory.is_stored = False
-            if files:
+        news = [watched for watched, files in grown.items() if watched.take_news(files)]
+        for watched in news:
+            if files := moved.intersection(grown[watched]):
                 is_seen = not any(map(self._is_first_look, files))
                 watched.memory.pace.note(watched.memory.changed_at, was_watched=is_seen)
                 watched.memory.is_silent &= not is_seen
-        self._unlooked |= moved.keys() | {it for it in self._jobs.all() if it.report is None}
+        self._unlooked |= {*news, *(it for it in self._jobs.all() if it.report is None)}
 
     def _is_first_look(self, file: Followed) -> bool:
         """Then its time of change is all that says when it was written. Otherwise the writer's clock is not needed."""
@@ -240,8 +248,8 @@ class Collector:
                 )
                 news.append(watched)
                 watched.memory.is_stored = False
-        for watched in (it for it in jobs if it.has_chatter and self._is_over(it, now)):
-            watched.memory.is_stored = watched.has_chatter = False
+        for watched in (it for it in jobs if it.memory.has_afterword and self._is_over(it, now)):
+            watched.memory.is_stored = watched.memory.has_afterword = False
         due = [it for it in jobs if not it.memory.is_stored and (it in news or self._is_due(it, now))]
         # A job's attempts are stored in order, and one at a time.
         firsts = {it.key: it for it in reversed([*self._jobs.closed, *due])}

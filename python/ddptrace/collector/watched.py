@@ -7,23 +7,25 @@ import time
 from dataclasses import dataclass, field
 
 from ddptrace import _core
+from ddptrace.collector.aftermath import Aftermath
 from ddptrace.collector.followed import Followed
 from ddptrace.collector.pace import Pace
 from ddptrace.collector.settings import Settings
 from ddptrace.collector.snapshot import Snapshot, in_order
 from ddptrace.diagnosis import lags
-from ddptrace.diagnosis.engine import Engine, diagnose
+from ddptrace.diagnosis.engine import Engine
+from ddptrace.diagnosis.reports import diagnose
 from ddptrace.jobs.grouping import Job
 from ddptrace.metrics.status import Laggard
-from ddptrace.model import Report, State
+from ddptrace.model import Report
 from ddptrace.timeline.attempt_log import AttemptLog
+from ddptrace.wording.terms import State
 
 # Some signs, such as a repeat of a known line, change nothing that a quick look sees.
 _REVIEW_SECONDS = 120
 # An error that the program may have caught must stand this many times as long.
 _CAUGHT_FACTOR = 6
-# A job with more ranks takes long to diagnose. So it waits this many times as long before the next, and once it has
-# surely failed, lines that show nothing leave its verdict as it is.
+# A job with more ranks takes long to diagnose, and so waits this many times as long before the next.
 _WIDE, _REST = 1024, 4
 _FULL_BAR = re.compile(r"100%\|[^|]*\| *(\d+)/\1\b")
 
@@ -42,6 +44,8 @@ class Memory:
     """Whether a new attempt has overwritten its logs."""
     is_silent: bool = False
     """Whether it was over before the collector first saw it."""
+    has_afterword: bool = False
+    """Whether lines have followed its stored verdict and left it as it was. They are stored once it is over."""
 
 
 class Watched:
@@ -66,11 +70,8 @@ class Watched:
         self._reviewed_signs: tuple[object, object] = (None, None)
         self._divergence: object = None
         self._calls: object = None
-        self._is_final = False
         self._rests_until = 0.0
-        self._reviewed_work: object = None
-        self.has_chatter = False
-        """Whether it has lines that were passed over, which the store is yet to hear of."""
+        self._aftermath: Aftermath | None = None
 
     @property
     def is_behind(self) -> bool:
@@ -87,9 +88,11 @@ class Watched:
     def look(self, engine: Engine) -> None:
         """The cheap part of a poll, all of it in the core."""
         files, found = in_order(self.files)
-        self._signs = [file.tail.shape() for file in files]
+        self._signs = shapes = [file.tail.shape() for file in files]
         self.is_reviewed = False
-        calls = [(file, file.calls, file.tail.shape()[:2], self._starts.get(file)) for file in files]
+        calls = [
+            (it, it.calls, shape[:2], self._starts.get(it)) for it, shape in zip(files, shapes, strict=True)
+        ]
         if calls == self._calls and not any(file.tail.wants_trim() for file in files):
             return
         seen = _core.Tail.look(
@@ -102,17 +105,13 @@ class Watched:
         self.lag, self._divergence = seen["lag"], seen["divergence"]
         self._calls = calls
 
-    def _work(self) -> object:
-        return {
-            file: (file.calls, file.steps, file.tail.shape(), file.tail.events_digest())
-            for file in self.files
-        }
-
-    def passes_over_news(self) -> bool:
-        """Whether its new lines are only chatter, and too dear to diagnose it again for."""
-        is_idle = self._is_final and self._work() == self._reviewed_work
-        self.has_chatter |= is_idle
-        return is_idle
+    def take_news(self, grown: list[Followed]) -> bool:
+        """Notes that these files have grown, and returns whether that could change its verdict."""
+        if self._aftermath is None:
+            self.memory.is_stored = False
+            return True
+        self.memory.has_afterword = True
+        return not self.is_reviewed or self._aftermath.is_upset_by(grown)
 
     def urgency(self, now: float, settings: Settings) -> int:
         """How soon it needs a full diagnosis: 0 for not yet."""
@@ -130,6 +129,7 @@ class Watched:
     def review(self, engine: Engine, now: float) -> None:
         began, (scan, job) = time.monotonic(), self.job(engine)
         diagnosis, memory = diagnose(scan, job, engine.zone), self.memory
+        before = self.report and _gist(self.report)
         evidence, self.report = diagnosis.attempts[-1], diagnosis.report
         log = evidence.log
         runs = {run.source.number: run.start for run in reversed(log.attempt.runs)}
@@ -151,9 +151,12 @@ class Watched:
             memory.attempt, memory.failed_at, memory.is_silent = self.report.attempt, None, False
         memory.failed_at = (memory.failed_at or now) if self.has_failed else None
         self.reviewed_at, self.is_reviewed = now, True
-        self._reviewed_signs, self._reviewed_work = (self._signs, self._divergence), self._work()
+        self._reviewed_signs = self._signs, self._divergence
         is_wide = log.roster.seen > _WIDE
-        self._is_final = is_wide and self.has_failed and standing.is_certain
+        is_final = is_wide and self.has_failed and standing.is_certain
+        self._aftermath = Aftermath(self.files, self.report) if is_final else None
+        if memory.has_afterword and (not is_final or _gist(self.report) != before):
+            memory.is_stored = False
         self._rests_until = now + is_wide * min(_REST * (time.monotonic() - began), _REVIEW_SECONDS)
 
     def is_quiet(self, now: float, settings: Settings) -> bool:
@@ -181,6 +184,10 @@ class Watched:
         is_blind = self.is_behind or all(file.is_sealed for file in self.files)
         is_blind |= is_talking and not pace.usual_gap and not any(file.calls for file in self.files)
         return "stalled" if not is_blind and pace.is_stalled(now, settings.stall_after) else "running"
+
+
+def _gist(report: Report) -> object:
+    return report.attempt, report.state, report.verdict.cause, report.verdict.culprits, report.verdict.summary
 
 
 def _laggards(log: AttemptLog) -> list[Laggard]:

@@ -1,34 +1,29 @@
-"""The whole path from paths to reports, shared by every command."""
+"""The options that every command shares, and the way from paths to jobs and their reports."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import tzinfo
-from typing import NamedTuple
+from importlib import import_module
+from threading import Thread
+from typing import TYPE_CHECKING
 
 from ddptrace import _core
 from ddptrace.catalogue import Catalogue, SiteFile, built_in, read_site_files
-from ddptrace.diagnosis.evidence import AttemptEvidence
-from ddptrace.diagnosis.findings import stragglers
-from ddptrace.diagnosis.findings.training import restart_loop
-from ddptrace.diagnosis.verdict import conclude
-from ddptrace.diagnosis.wording import steps
-from ddptrace.diagnosis.wording.detail import detail
 from ddptrace.inputs import search, timestamps
 from ddptrace.inputs.files import STDIN, Input, ordered
 from ddptrace.inputs.scan import Fingerprint, Mark, Scan, Source
 from ddptrace.inputs.series import Series
-from ddptrace.jobs import attempts, grouping, names
+from ddptrace.jobs import grouping, names
 from ddptrace.jobs.grouping import Job
-from ddptrace.model import Coverage, Evidence, Report
-from ddptrace.outputs.page_data import Detail
-from ddptrace.timeline import goodput, size
-from ddptrace.timeline.attempt_log import AttemptLog
 from ddptrace.wording import phrases
 from ddptrace.wording.messages import Messages, Progress
+
+if TYPE_CHECKING:
+    from ddptrace.model import Report
 
 _MOST_THREADS = 1024
 
@@ -43,13 +38,6 @@ class Options:
     progress: Progress | None = None
     cluster: str | None = None
     timezone: str | None = None
-
-
-class Diagnosis(NamedTuple):
-    """A job's report, and what it was drawn from."""
-
-    report: Report
-    attempts: list[AttemptEvidence]
 
 
 class Engine:
@@ -146,68 +134,34 @@ def _without_empty(jobs: Sequence[Job], messages: Messages, *, is_part: bool) ->
     return written
 
 
-def run(paths: Iterable[str | os.PathLike[str]], options: Options, messages: Messages) -> Iterator[Report]:
+def read(
+    paths: Iterable[str | os.PathLike[str]], options: Options, messages: Messages
+) -> tuple[Engine, Scan, list[Job]]:
     engine = Engine(options)
     scan = engine.scan(search.find(paths, messages, siblings=options.siblings), messages)
-    for job in engine.jobs(scan.sources, messages):
+    return engine, scan, engine.jobs(scan.sources, messages)
+
+
+def run(paths: Iterable[str | os.PathLike[str]], options: Options, messages: Messages) -> Iterator[Report]:
+    # The rules take as long to load as half a gigabyte takes to read, so they are loaded meanwhile.
+    with _meanwhile(_load_rules):
+        engine, scan, jobs = read(paths, options, messages)
+    from ddptrace.diagnosis.reports import diagnose
+
+    for job in jobs:
         yield diagnose(scan, job, engine.zone).report
 
 
-def diagnose(scan: Scan, job: Job, zone: tzinfo | None, first_attempt: int = 0) -> Diagnosis:
-    found = [AttemptEvidence(AttemptLog(scan, attempt), zone) for attempt in attempts.split(job)]
-    reports = [_report(job, it, number) for number, it in enumerate(found, first_attempt)]
-    for at in range(1, len(reports)):
-        # A launcher that restarts its workers does not repeat its banner.
-        reports[at] = replace(reports[at], gpus=reports[at].gpus or reports[at - 1].gpus)
-    spent = goodput.time_spent([*map(_stint, found, reports)])
-    reports = [
-        replace(it, time_spent=own, goodput=share)
-        for it, own, share in zip(reports, spent, goodput.goodput(spent), strict=True)
-    ]
-    last = replace(
-        reports[-1],
-        findings=(*reports[-1].findings, *restart_loop(reports)),
-        files=tuple(source.input.label for source in job.sources),
-        collectives=sum(report.collectives for report in reports),
-        earlier_attempts=tuple(reports[:-1]),
-    )
-    return Diagnosis(last, found)
+def _load_rules() -> None:
+    import_module("ddptrace.diagnosis.reports")
+    import_module("ddptrace.diagnosis.rules").by_name()
 
 
-def _stint(evidence: AttemptEvidence, report: Report) -> goodput.Stint:
-    span = evidence.times.span(report.verdict.cause, report.state)
-    was_requeued = any(it.fields.get("scope") == "JOB" for it in evidence.log.events)
-    return goodput.Stint(evidence.training, evidence.clocks, span, report.state, was_requeued)
-
-
-def _report(job: Job, evidence: AttemptEvidence, attempt: int) -> Report:
-    log = evidence.log
-    state, verdict, findings, hypotheses = conclude(evidence)
-    sources = dict.fromkeys(run.source for run in log.attempt.runs)
-    archives = {it.input.label: it.input.archive.label for it in sources if it.input.archive}
-
-    def placed(cited: Sequence[Evidence]) -> tuple[Evidence, ...]:
-        """The rules know a member by its whole path, but a user needs a file that can be opened."""
-        return tuple(
-            replace(it, file=file, member=it.file[len(file) + 1 :]) if (file := archives.get(it.file)) else it
-            for it in cited
-        )
-
-    progress, curve = steps.progress(evidence, state, verdict.cause), steps.curve(evidence.training)
-    lateness = stragglers.lateness(log)
-    drawn = detail(evidence, verdict) if verdict.cause != "none" else Detail() if curve or lateness else None
-    return Report(
-        job_id=job.id,
-        job_key=job.key,
-        attempt=attempt,
-        state=state,
-        files=tuple(source.input.label for source in sources),
-        collectives=log.alignment.records,
-        coverage=Coverage(log.roster.seen, log.roster.expected, sum(it.torn_lines for it in sources)),
-        verdict=replace(verdict, evidence=placed(verdict.evidence), effects=placed(verdict.effects)),
-        findings=tuple(replace(it, evidence=placed(it.evidence)) for it in findings),
-        detail=drawn and replace(drawn, curve=curve, lateness=lateness),
-        hypotheses=tuple(replace(it, evidence=it.evidence and placed([it.evidence])[0]) for it in hypotheses),
-        gpus=size.gpus(log),
-        progress=progress and replace(progress, evidence=placed(progress.evidence)),
-    )
+@contextmanager
+def _meanwhile(work: Callable[[], None]) -> Iterator[None]:
+    thread = Thread(target=work)
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from ddptrace.inputs.scan import Event
 from ddptrace.jobs.identity import Rank
-from ddptrace.model import Action, Cause, Collective, Comparison, Confidence, Evidence, Owner
+from ddptrace.model import Collective, Comparison, Evidence
+from ddptrace.wording.terms import Action, Cause, Confidence, Owner
 
 
 class Directness(IntEnum):

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from ddptrace.diagnosis.evidence import AttemptEvidence
 from ddptrace.diagnosis.hypothesis import Directness, Hypothesis
-from ddptrace.model import Cause
+from ddptrace.wording.terms import Cause
 
 Reason = Literal["no_failure", "less_direct", "echo", "less_specific", "later", "less_confident", "tie"]
 

@@ -9,8 +9,8 @@ from ddptrace.diagnosis.hypothesis import Directness, Hypothesis, Words
 from ddptrace.diagnosis.wording import remedies
 from ddptrace.diagnosis.wording.citing import cite_some
 from ddptrace.inputs.scan import Event
-from ddptrace.model import Confidence
 from ddptrace.timeline.groups import group
+from ddptrace.wording.terms import Confidence
 
 _MEANINGS: dict[Strength, tuple[Directness, Confidence, str | None]] = {
     "strong": (Directness.STATED, "high", None),

@@ -10,8 +10,8 @@ from ddptrace.diagnosis.hypothesis import Directness, Hypothesis, Words
 from ddptrace.diagnosis.wording import remedies
 from ddptrace.diagnosis.wording.citing import cite, clipped
 from ddptrace.inputs.scan import Event, first_lines
-from ddptrace.model import Cause
 from ddptrace.timeline import components
+from ddptrace.wording.terms import Cause
 
 # Such an error may be a victim's, so its writer is not blamed and it is no more direct than this.
 _OF_VICTIMS: dict[Cause, Directness] = {

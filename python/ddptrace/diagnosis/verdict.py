@@ -9,7 +9,8 @@ from ddptrace.diagnosis.evidence import AttemptEvidence
 from ddptrace.diagnosis.findings import errors, hosts, possible_hang, reports, stacks, stragglers, training
 from ddptrace.diagnosis.resolver import resolve, without_victims
 from ddptrace.diagnosis.wording import no_failure, resolution
-from ddptrace.model import Finding, State, Verdict, WeighedHypothesis
+from ddptrace.model import Finding, Verdict, WeighedHypothesis
+from ddptrace.wording.terms import State
 
 
 class Conclusion(NamedTuple):

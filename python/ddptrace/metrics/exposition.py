@@ -17,7 +17,8 @@ from ddptrace.catalogue.causes import CAUSES
 from ddptrace.errors import Error
 from ddptrace.metrics.series import HOST, METRICS, PREFIX
 from ddptrace.metrics.status import Host, JobStatus, Status
-from ddptrace.model import Culprit, Progress, Report, State
+from ddptrace.model import Culprit, Progress, Report
+from ddptrace.wording.terms import State
 
 Sample = tuple[str, tuple[object, ...], float | None]
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ddptrace.model import Report, State, Verdict
+from ddptrace.model import Report, Verdict
+from ddptrace.wording.terms import State
 
 
 @dataclass

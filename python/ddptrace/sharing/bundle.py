@@ -15,6 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ddptrace.diagnosis import engine
+from ddptrace.diagnosis.reports import diagnose
 from ddptrace.errors import Error
 from ddptrace.inputs import rotation
 from ddptrace.inputs.scan import Scan, Source
@@ -51,7 +52,7 @@ def packer(path: Path) -> Packer:
 
 def make(reader: engine.Engine, scan: Scan, job: Job, pack: Packer) -> Bundle:
     """Keeps more and more until the verdict is the same, and raises an Error if it never is."""
-    found, names = engine.diagnose(scan, job, reader.zone), StandIns()
+    found, names = diagnose(scan, job, reader.zone), StandIns()
     redaction.learn_jobs(names, scan, [job], [found])
     names.learn(text for it in job.sources if it.dump for text in dumps.texts(it.dump))
     options = replace(reader.options, job=None, job_from=None, cluster=None, progress=None)

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from ddptrace.diagnosis import engine
-from ddptrace.inputs import search
+from ddptrace.diagnosis.reports import Diagnosis, diagnose
 from ddptrace.inputs.scan import Scan, Source
 from ddptrace.jobs.grouping import Job
 from ddptrace.model import Report
@@ -28,16 +28,14 @@ _SAMPLED_LINES = 20_000
 
 def run(paths: Iterable[str], options: engine.Options, messages: Messages) -> tuple[list[Report], StandIns]:
     """Like `engine.run`, with the names that the diagnosis knows and its reports may not mark as such."""
-    own = engine.Engine(options)
-    scan = own.scan(search.find(paths, messages, siblings=options.siblings), messages)
-    jobs = own.jobs(scan.sources, messages)
-    found = [engine.diagnose(scan, job, own.zone) for job in jobs]
+    own, scan, jobs = engine.read(paths, options, messages)
+    found = [diagnose(scan, job, own.zone) for job in jobs]
     names = StandIns()
     learn_jobs(names, scan, jobs, found)
     return [it.report for it in found], names
 
 
-def learn_jobs(names: StandIns, scan: Scan, jobs: Sequence[Job], found: Sequence[engine.Diagnosis]) -> None:
+def learn_jobs(names: StandIns, scan: Scan, jobs: Sequence[Job], found: Sequence[Diagnosis]) -> None:
     sources = [source for job in jobs for source in job.sources]
     for source in sources:
         source.unfold()

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Literal
 
 from ddptrace import _core
-from ddptrace.model import Cause
 from ddptrace.outputs import files
 from ddptrace.wording.messages import Progress
+from ddptrace.wording.terms import Cause
 
 Shape = Literal["ddp", "fsdp", "3d"]
 Fault = Literal[

@@ -10,10 +10,10 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from ddptrace.errors import Error
-from ddptrace.model import Cause
 from ddptrace.outputs import files
 from ddptrace.simulate.lines import GPUS_PER_HOST, TIMEOUT_SECONDS, Job
 from ddptrace.wording import phrases
+from ddptrace.wording.terms import Cause
 
 _FAULTS_PER_HOST_HOUR = 1 / 1500
 _BAD_HOST_FACTOR = 150

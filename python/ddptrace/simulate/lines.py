@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from ddptrace.model import Cause
+from ddptrace.wording.terms import Cause
 
 GPUS_PER_HOST = 8
 TIMEOUT_SECONDS = 600

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
-from ddptrace.model import Cause
 from ddptrace.simulate.lines import Job
+from ddptrace.wording.terms import Cause
 
 
 class LiveJob:

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import polars as pl
 
-from ddptrace.diagnosis.engine import Engine, diagnose
+from ddptrace.diagnosis.engine import Engine
+from ddptrace.diagnosis.reports import diagnose
 from ddptrace.inputs.scan import Scan
 from ddptrace.store import calls, catalog, continuation, history, layout, links, matching, segments, steps
 from ddptrace.store.catalog import Catalog

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from ddptrace.inputs.scan import Event
-from ddptrace.model import Cause
+from ddptrace.wording.terms import Cause
 
 _DEVICE = r"CUDA|HIP|ROCm|XPU|NPU|TPU|GPU|XLA|HBM|cuBLAS|cuDNN|cuSOLVER|cuFFT|rocBLAS|MIOpen|Triton"
 _TRANSPORT = r"[NRHX]CCL|NVSHMEM|UC[XC]|MPI|Gloo|libfabric|OFI|EFA|InfiniBand|RDMA|ibv|mlx5"

@@ -8,10 +8,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from ddptrace.inputs.training import Training
-from ddptrace.model import State, TimeSpent
+from ddptrace.model import TimeSpent
 from ddptrace.timeline.clocks import Clocks
 from ddptrace.timeline.progress import TrainingLog
 from ddptrace.timeline.span import Span
+from ddptrace.wording.terms import State
 
 
 class Stint(NamedTuple):

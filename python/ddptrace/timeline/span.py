@@ -11,10 +11,10 @@ from ddptrace import _core
 from ddptrace.inputs.scan import Event
 from ddptrace.inputs.series import Stamp, StepLine, stamp
 from ddptrace.jobs.attempts import Run
-from ddptrace.model import Cause, State
 from ddptrace.timeline.attempt_log import AttemptLog
 from ddptrace.timeline.clocks import Clocks
 from ddptrace.timeline.progress import TrainingLog
+from ddptrace.wording.terms import Cause, State
 
 # So many lines are looked at, at the end of so many files. A job's hosts start and stop together.
 _LINES = 30

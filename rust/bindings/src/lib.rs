@@ -24,8 +24,8 @@ struct Catalogue(Arc<events::Catalogue>);
 #[pymethods]
 impl Catalogue {
     #[new]
-    fn new(files: Vec<(String, String)>) -> PyResult<Self> {
-        Ok(Self(Arc::new(events::Catalogue::parse(&files).map_err(convert)?)))
+    fn new(py: Python, files: Vec<(String, String)>) -> PyResult<Self> {
+        Ok(Self(Arc::new(py.detach(|| events::Catalogue::parse(&files)).map_err(convert)?)))
     }
 
     fn formats(&self) -> usize {
@@ -107,7 +107,8 @@ impl Scan {
     ) -> PyResult<Vec<Option<String>>> {
         let places: Vec<Place> = places.into_iter().map(|(source, line)| Place::new(source, line)).collect();
         let scan = Arc::clone(&self.0);
-        runner.run(py, "quoting", move |_| Ok(scan.excerpts(&places, at_hand)))
+        let is_small = scan.is_small(places.iter().map(|it| it.source()));
+        runner.run_unless(is_small, py, "quoting", move |_| Ok(scan.excerpts(&places, at_hand)))
     }
 
     fn count_steps(&self, source: usize, after: u64, until: u64) -> usize {
@@ -160,10 +161,11 @@ impl Scan {
         continued: Vec<usize>,
     ) -> PyResult<Alignment> {
         let scan = Arc::clone(&self.0);
-        let alignment = runner.run(py, "aligning", move |control| {
+        let is_small = scan.is_small(processes.iter().map(|it| it.0));
+        let alignment = runner.run_unless(is_small, py, "aligning", move |control| {
             sequence::Alignment::new(&scan, &processes, &continued, control)
         })?;
-        Ok(Alignment(Arc::new(alignment), Arc::clone(&self.0)))
+        Ok(Alignment { alignment: Arc::new(alignment), scan: Arc::clone(&self.0), is_small })
     }
 
     #[pyo3(signature = (runner, path, attempts, *, files, metadata))]
@@ -176,7 +178,7 @@ impl Scan {
         metadata: Vec<(String, String)>,
     ) -> PyResult<()> {
         let own = |(alignment, labels): &(Bound<Alignment>, Bound<PyAny>)| {
-            Ok((Arc::clone(&alignment.get().0), depythonize(labels)?))
+            Ok((Arc::clone(&alignment.get().alignment), depythonize(labels)?))
         };
         let attempts: Vec<(Arc<sequence::Alignment>, table::Labels)> =
             attempts.iter().map(own).collect::<PyResult<_>>()?;
@@ -190,12 +192,16 @@ impl Scan {
 }
 
 #[pyclass(frozen, module = "ddptrace._core")]
-struct Alignment(Arc<sequence::Alignment>, Arc<scan::Scan>);
+struct Alignment {
+    alignment: Arc<sequence::Alignment>,
+    scan: Arc<scan::Scan>,
+    is_small: bool,
+}
 
 #[pymethods]
 impl Alignment {
     fn summary<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        Ok(pythonize(py, &self.0.summary(&self.1))?)
+        Ok(pythonize(py, &self.alignment.summary(&self.scan))?)
     }
 
     fn timing<'py>(
@@ -204,21 +210,22 @@ impl Alignment {
         runner: &Runner,
         sources: Vec<usize>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (alignment, scan) = (Arc::clone(&self.0), Arc::clone(&self.1));
+        let (alignment, scan) = (Arc::clone(&self.alignment), Arc::clone(&self.scan));
+        let is_small = self.is_small && scan.is_small(sources.iter().copied());
         let timing = move |_: &_| Ok(ddptrace_core::timing::Timing::new(&alignment, &scan, &sources));
-        Ok(pythonize(py, &runner.run(py, "aligning", timing)?)?)
+        Ok(pythonize(py, &runner.run_unless(is_small, py, "aligning", timing)?)?)
     }
 
     fn timed_call(&self) -> Option<(usize, u64)> {
-        self.0.timed_call().map(|place| (place.source(), place.line()))
+        self.alignment.timed_call().map(|place| (place.source(), place.line()))
     }
 
     fn counts_after(&self, seen: BTreeMap<usize, u64>) -> Vec<(usize, usize)> {
-        self.0.counts_after(&self.1, &seen)
+        self.alignment.counts_after(&self.scan, &seen)
     }
 
     fn call<'py>(&self, py: Python<'py>, member: usize, index: usize) -> PyResult<Bound<'py, PyAny>> {
-        Ok(pythonize(py, &self.0.call(&self.1, member, index))?)
+        Ok(pythonize(py, &self.alignment.call(&self.scan, member, index))?)
     }
 }
 

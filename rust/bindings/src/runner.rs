@@ -17,6 +17,16 @@ pub fn convert(error: impl ToString) -> PyErr {
     Error::new_err(error.to_string())
 }
 
+fn failure(stage: &str) -> PyErr {
+    PyRuntimeError::new_err(format!("the core failed while {stage}"))
+}
+
+thread_local! {
+    /// Makes a thread its own pool, so that its parallel loops run in place.
+    static ALONE: Option<rayon::ThreadPool> =
+        rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build().ok();
+}
+
 #[pyclass(frozen, module = "ddptrace._core")]
 pub struct Runner {
     pool: rayon::ThreadPool,
@@ -52,9 +62,25 @@ impl Runner {
                 Err(RecvTimeoutError::Timeout) => {
                     self.report(py, stage, &control).inspect_err(|_| control.cancel())?
                 }
-                _ => return Err(PyRuntimeError::new_err(format!("the core failed while {stage}"))),
+                _ => return Err(failure(stage)),
             }
         }
+    }
+
+    /// Work that `is_small` stays on this thread, since handing it over would take longer. A fleet has much of it.
+    pub fn run_unless<T: Send + 'static>(
+        &self,
+        is_small: bool,
+        py: Python,
+        stage: &str,
+        work: impl FnOnce(&Control) -> ddptrace_core::Result<T> + Send + 'static,
+    ) -> PyResult<T> {
+        if !is_small {
+            return self.run(py, stage, work);
+        }
+        let result =
+            py.detach(|| ALONE.with(|_| catch_unwind(AssertUnwindSafe(|| work(&Control::default())))));
+        result.map_err(|_| failure(stage))?.map_err(convert)
     }
 
     fn report(&self, py: Python, stage: &str, control: &Control) -> PyResult<()> {

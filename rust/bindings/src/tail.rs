@@ -1,5 +1,6 @@
 //! Files that are still growing.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -76,8 +77,8 @@ impl Tail {
         lock(&self.0).shape()
     }
 
-    fn events_digest(&self) -> u64 {
-        lock(&self.0).events_digest()
+    fn event_kinds(&self) -> BTreeMap<u64, usize> {
+        lock(&self.0).event_kinds().into_iter().collect()
     }
 
     fn wants_trim(&self) -> bool {

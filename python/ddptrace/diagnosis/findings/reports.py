@@ -5,9 +5,10 @@ from __future__ import annotations
 from ddptrace.diagnosis import ras_waits
 from ddptrace.diagnosis.evidence import AttemptEvidence
 from ddptrace.diagnosis.wording.citing import cite
-from ddptrace.model import Cause, Evidence, Finding
+from ddptrace.model import Evidence, Finding
 from ddptrace.timeline.recorder import Recorder
 from ddptrace.wording import phrases
+from ddptrace.wording.terms import Cause
 
 
 def missing_dumps(recorder: Recorder) -> list[Finding]:

@@ -6,8 +6,8 @@ import re
 from typing import NamedTuple
 
 from ddptrace.inputs.scan import Event
-from ddptrace.model import Cause
 from ddptrace.timeline.attempt_log import AttemptLog
+from ddptrace.wording.terms import Cause
 
 _ROCM = r"\bHIP\b|\bhip[A-Z]|ROCm|rocm|RCCL|HSA_|amdgpu|rocBLAS|MIOpen|miopen"
 # What stands for each of NVIDIA's tools and variables on ROCm.

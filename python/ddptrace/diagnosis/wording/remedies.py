@@ -9,7 +9,7 @@ from ddptrace.diagnosis.evidence import AttemptEvidence
 from ddptrace.diagnosis.hypothesis import Remedy
 from ddptrace.diagnosis.wording import advice
 from ddptrace.inputs.scan import Event
-from ddptrace.model import Cause
+from ddptrace.wording.terms import Cause
 
 EQUAL_STEPS = "Give every rank the same number of steps, or wrap the loop in DDP's join()."
 

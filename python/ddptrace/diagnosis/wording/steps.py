@@ -8,10 +8,11 @@ import re
 from ddptrace.diagnosis.evidence import AttemptEvidence
 from ddptrace.diagnosis.wording.citing import cite_lines
 from ddptrace.inputs.training import Step
-from ddptrace.model import Cause, Progress, State
+from ddptrace.model import Progress
 from ddptrace.outputs.page_data import Curve
 from ddptrace.timeline.progress import TrainingLog
 from ddptrace.wording.patterns import lazy
+from ddptrace.wording.terms import Cause, State
 
 _PATH = lazy(r"(?:\w+://|[\w.~-]*/)[^\s'\",)\]]*\w|[\w.=-]+\.(?:pth?|ckpt|safetensors|bin)\b")
 

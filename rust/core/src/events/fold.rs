@@ -194,6 +194,11 @@ impl Events {
         self.series.values().flat_map(HashMap::values).map(Box::as_ref)
     }
 
+    /// For each event, a hash of what it says.
+    pub fn kinds(&self) -> impl Iterator<Item = u64> {
+        self.series.values().flatten().map(|(key, it)| FixedState::default().hash_one((key, it.signature)))
+    }
+
     pub fn trim(&mut self) {
         for (&(_, writer), series) in &mut self.series {
             if let Some(kept) = series.values().next().map(|event| kept(event, writer)) {

@@ -91,9 +91,9 @@ fn is_tensors(head: &[u8]) -> bool {
 /// Logs hold NUL runs, colour codes and invalid UTF-8, so none of those decides; scattered control bytes do.
 fn is_binary(head: &[u8]) -> bool {
     let is_odd = |&byte: &u8| byte < 0x20 && !matches!(byte, 0 | 0x07..=0x0d | 0x1b);
-    let nul_runs = head.windows(2).filter(|pair| pair[0] != 0 && pair[1] == 0).count();
+    let nul_runs = memchr::memchr_iter(0, head).filter(|&at| at > 0 && head[at - 1] != 0).count();
     let odd = head.iter().filter(|byte| is_odd(byte)).count() + nul_runs;
-    let filled = head.iter().filter(|&&byte| byte != 0).count();
+    let filled = head.len() - memchr::memchr_iter(0, head).count();
     odd > 2 && odd * 25 > filled && find(head, b"NCCL INFO").is_none()
 }
 

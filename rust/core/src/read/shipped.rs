@@ -124,10 +124,10 @@ impl WholeLines {
 
 /// `2026-01-05T10:00:00.123456789Z stdout F text`, where `P` in place of `F` marks a piece.
 fn cri(line: &[u8]) -> Option<Record<'_>> {
+    line.get(10).filter(|&&it| it == b'T')?;
     let mut words = line.strip_suffix(b"\r").unwrap_or(line).splitn(4, |&byte| byte == b' ');
     let (time, stream, tag) = (words.next()?, words.next()?, words.next()?);
-    let is_cri =
-        time.get(10) == Some(&b'T') && matches!(stream, b"stdout" | b"stderr") && matches!(tag, b"F" | b"P");
+    let is_cri = time.len() > 10 && matches!(stream, b"stdout" | b"stderr") && matches!(tag, b"F" | b"P");
     is_cri.then(|| Record {
         text: words.next().unwrap_or_default().into(),
         is_stderr: stream == b"stderr",

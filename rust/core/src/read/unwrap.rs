@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::rc::Rc;
 
-use memchr::{memchr_iter, memmem, memrchr};
+use memchr::{memchr_iter, memchr2_iter, memmem, memrchr};
 use serde::{Deserialize, Serialize};
 
 use super::content::HEAD_LENGTH;
@@ -28,7 +28,9 @@ impl Form {
     pub fn sniff(head: &[u8]) -> Result<Self, Problem> {
         let head = &head[..head.len().min(HEAD_LENGTH)];
         let has_returns = has_returns(head);
-        let lines: Vec<&[u8]> = head.split(|&it| it == b'\n' || (has_returns && it == b'\r')).collect();
+        let ends = memchr2_iter(b'\n', if has_returns { b'\r' } else { b'\n' }, head).chain([head.len()]);
+        let mut start = 0;
+        let lines: Vec<&[u8]> = ends.map(|end| &head[std::mem::replace(&mut start, end + 1)..end]).collect();
         Ok(Self { has_returns, records: Records::sniff(&lines)? })
     }
 

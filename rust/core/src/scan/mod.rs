@@ -49,6 +49,7 @@ use reading::Reader;
 
 const SMALLEST_CHUNK: u64 = 8 << 20;
 const CHUNKS_PER_THREAD: u64 = 32;
+const SMALL: u64 = 1 << 20;
 const MOST_STEPS: usize = 1 << 16;
 
 /// A source, and its lines after one and up to another.
@@ -197,6 +198,14 @@ impl Scan {
         let sources =
             tails.enumerate().map(|(number, tail)| tail.source(number, &spill, catalogue, with_events));
         Self { sources: sources.collect(), spill }
+    }
+
+    /// Whether any work on these sources is done in a moment. A member may lie deep in a large archive.
+    pub fn is_small(&self, sources: impl Iterator<Item = usize>) -> bool {
+        let mut last = None;
+        let own = sources.filter(|&it| last.replace(it) != Some(it)).filter_map(|it| self.sources.get(it));
+        own.map(|it| if it.source.member.as_os_str().is_empty() { it.bytes } else { SMALL + 1 }).sum::<u64>()
+            <= SMALL
     }
 
     /// `stretches` are the pieces of one log, in order.

@@ -4,10 +4,8 @@
 //! a half-written line, they are held and scanned again with what follows, so polls leave no trace in the result.
 
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
 use std::ops::Range;
 
-use foldhash::quality::FixedState;
 use memchr::{memchr_iter, memrchr};
 use serde::{Deserialize, Serialize};
 
@@ -225,13 +223,17 @@ impl Tail {
         ]
     }
 
-    /// Changes whenever an event does, as with a repeat or the rest of a traceback.
-    pub fn events_digest(&self) -> u64 {
-        let all = [&self.settled, &self.provisional]
-            .into_iter()
-            .flat_map(|it| it.events.iter().chain(it.errors.iter()));
-        all.map(|it| FixedState::default().hash_one((it.last_line, it.count, it.text.len(), it.fields.len())))
-            .fold(0, u64::wrapping_add)
+    /// How many events there are of each kind, whoever wrote them. A traceback changes its kind as it goes on.
+    pub fn event_kinds(&self) -> foldhash::HashMap<u64, usize> {
+        let mut counts = foldhash::HashMap::default();
+        for chunk in [&self.settled, &self.provisional] {
+            chunk
+                .events
+                .kinds()
+                .chain(chunk.errors.kinds())
+                .for_each(|it| *counts.entry(it).or_default() += 1);
+        }
+        counts
     }
 
     /// What a scan of the file would find now, as source `number` of a scan that uses `spill`.

@@ -12,9 +12,9 @@ from ddptrace.diagnosis.wording import fates, remedies
 from ddptrace.diagnosis.wording.citing import cite_some
 from ddptrace.inputs.scan import Event
 from ddptrace.jobs.identity import exit_code
-from ddptrace.model import Cause
 from ddptrace.timeline.exits import CRASHES, signal_of
 from ddptrace.wording import phrases
+from ddptrace.wording.terms import Cause
 
 _CAUSES: dict[int | None, Cause] = {None: "application_error", signal.SIGBUS: "shm_exhaustion"}
 _DOUBTS = {None: "the log does not show why", signal.SIGBUS.value: "a bus error has other causes too"}

@@ -9,8 +9,8 @@ from ddptrace.diagnosis.findings import hosts
 from ddptrace.diagnosis.hypothesis import Directness, Hypothesis, Words
 from ddptrace.diagnosis.wording.citing import cite_some
 from ddptrace.jobs.identity import Rank
-from ddptrace.model import Cause
 from ddptrace.wording.patterns import lazy
+from ddptrace.wording.terms import Cause
 
 # Ranks that differ in one of these cannot talk to each other.
 _MUST_AGREE = lazy(

@@ -8,7 +8,8 @@ from ddptrace.diagnosis.evidence import AttemptEvidence
 from ddptrace.diagnosis.hypothesis import Directness, Hypothesis
 from ddptrace.diagnosis.wording import divergences
 from ddptrace.inputs.alignment import Divergence
-from ddptrace.model import Collective, Confidence
+from ddptrace.model import Collective
+from ddptrace.wording.terms import Confidence
 
 _OTHER_PATH = ("operation", "left_loop", "skipped", "extra")
 _CONFIDENCES: tuple[Confidence, ...] = ("high", "medium", "low")

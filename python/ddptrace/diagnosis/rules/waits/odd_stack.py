@@ -12,8 +12,8 @@ from ddptrace.diagnosis.evidence import AttemptEvidence
 from ddptrace.diagnosis.hypothesis import Directness, Hypothesis, Words
 from ddptrace.diagnosis.wording import stacks, steps
 from ddptrace.jobs import attachments
-from ddptrace.model import Confidence
 from ddptrace.wording import phrases
+from ddptrace.wording.terms import Confidence
 
 
 def hypotheses(evidence: AttemptEvidence) -> Iterator[Hypothesis]:
