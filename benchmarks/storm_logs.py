@@ -15,7 +15,7 @@ _LAYERS = [
     ("distributed/fsdp/_runtime_utils.py", "_pre_forward", "unshard_fn(state, handle)"),
     ("distributed/distributed_c10d.py", "all_reduce", "work = group.allreduce([tensor], opts)"),
 ]
-_LOST_PEER = (
+LOST_PEER = (
     "torch.distributed.DistBackendError: NCCL error in: ProcessGroupNCCL.cpp:3356, remote process exited or there "
     "was a network error, NCCL version 2.27.5"
 )
@@ -67,7 +67,7 @@ def warnings(folder: Path, ranks: int, *, files: int = 1) -> Truth:
                 f"<{pick.randrange(32768, 61000)}> with status={status} opcode={pick.choice((0, 129))} "
                 f"len={pick.randrange(1 << 20)} vendor err {129 if is_first else 249} (Recv) hca mlx5_{number % 8}\n"
             )
-        return [*lines, *traceback(rank, 12, _LOST_PEER)]
+        return [*lines, *traceback(rank, 12, LOST_PEER)]
 
     _write(folder, ranks, map(printed, range(ranks)), files)
     return {"cause": "network_fault", "rank": None, "host": _host(down), "position": None}
@@ -76,6 +76,6 @@ def warnings(folder: Path, ranks: int, *, files: int = 1) -> Truth:
 def tracebacks(folder: Path, ranks: int, *, files: int = 1) -> Truth:
     """One rank runs out of memory, and each of the others loses it."""
     odd, own = ranks // 3, "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
-    printed = (list(traceback(it, 60, own if it == odd else _LOST_PEER)) for it in range(ranks))
+    printed = (list(traceback(it, 60, own if it == odd else LOST_PEER)) for it in range(ranks))
     _write(folder, ranks, printed, files)
     return {"cause": "gpu_oom", "rank": odd, "position": None}

@@ -133,7 +133,8 @@ def one_line(folder: Path) -> Iterator[str]:
         for name, line in {
             "the storm": "",
             "chatter": "cleaning up\n",
-            "an error": "ValueError: late\n",
+            "a late rank's traceback": "".join(storm_logs.traceback(8192, 12, storm_logs.LOST_PEER)),
+            "a new error": "ValueError: late\n",
         }.items():
             with (folder / "logs/slurm-4242.out").open("a") as log:
                 log.write(line)

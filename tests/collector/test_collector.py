@@ -368,3 +368,25 @@ def test_chatter_after_a_wide_jobs_failure_is_not_diagnosed_again(live, monkeypa
     live.poll(4000)
     live.kill()
     assert ddptrace.ingest("logs", "store").report("7").verdict.cause == "gpu_oom"
+
+
+def test_a_late_rank_with_everyones_error_waits_for_the_jobs_end(live, monkeypatch):
+    reviews, review = [], Watched.review
+    monkeypatch.setattr(Watched, "review", lambda *arguments: reviews.append(review(*arguments)))
+    live.poll()
+    live.write("slurm-7.out", traceback(0, OOM), tracebacks(range(1, 1100), PEER_CLOSED))
+    live.settle()
+    reviews.clear()
+    live.write("slurm-7.out", traceback(1100, PEER_CLOSED))
+    live.settle()
+    assert reviews == []
+    live.poll(100)
+    live.kill()
+    live.write("slurm-7.out", traceback(1101, OOM))
+    live.settle()
+    live.write("slurm-7.out", traceback(1102, PEER_CLOSED))
+    assert live.settle()("incidents_total") == 1
+    live.poll(4000)
+    stored, (expected,) = ddptrace.open("store").report("7"), ddptrace.diagnose("logs")
+    assert (stored.verdict.summary, stored.coverage) == (expected.verdict.summary, expected.coverage)
+    assert stored.coverage.ranks_seen == 1103

@@ -87,7 +87,7 @@ class Collector:
         """A wide job's scan is dear to save, and a restart can read these few lines again."""
         watched = self._jobs.owner(file)
         return bool(
-            watched and watched.memory.is_stored and watched.memory.has_afterword and not file.is_sealed
+            watched and watched.is_in_aftermath and watched.memory.has_afterword and not file.is_sealed
         )
 
     def _read(self, now: float, changes: Changes) -> None:

@@ -62,6 +62,8 @@ class JobRegistry:
         """Returns the jobs whose files have changed. Grouping is done again only if what it rests on has."""
         files = [file for file in files if file.is_log and (file.offset or not file.behind)]
         is_stale = self._sketches.keys() != set(files)
+        # A storm's last lines do not change which job it is.
+        grown = [it for it in grown if not ((owner := self.owner(it)) and owner.is_in_aftermath)]
         for file in {*grown, *(it for it in files if it not in self._sketches or it.former)}.intersection(
             files
         ):

@@ -81,6 +81,11 @@ class Watched:
     def has_failed(self) -> bool:
         return self.report is not None and self.report.state == "failed"
 
+    @property
+    def is_in_aftermath(self) -> bool:
+        """Whether it is wide, has surely failed, and is stored so."""
+        return self._aftermath is not None and self.memory.is_stored
+
     def job(self, engine: Engine) -> tuple[Snapshot, Job]:
         scan = Snapshot(self.files, engine)
         return scan, engine.job(scan.sources, self.id, self.key)
