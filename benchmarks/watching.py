@@ -17,7 +17,7 @@ from pathlib import Path
 
 from benchmarks import storm_logs
 from benchmarks.workloads import DDPTRACE, THREADS
-from ddptrace.collector.loop import Collector
+from ddptrace.collector.by_paths import PathCollector
 from ddptrace.collector.settings import Settings
 from ddptrace.diagnosis.engine import Engine, Options
 from ddptrace.simulate.lines import CALLS_PER_STEP, Job
@@ -127,7 +127,7 @@ def one_line(folder: Path) -> Iterator[str]:
     """What the collector spends on one more line after a storm, until it is at rest again."""
     (folder / "logs").mkdir()
     settings, now = Settings([str(folder / "logs")], str(folder / "store")), time.time()
-    with closing(Collector(Engine(Options(threads=THREADS)), settings, lambda *_: None)) as collector:
+    with closing(PathCollector(Engine(Options(threads=THREADS)), settings, lambda *_: None)) as collector:
         collector.poll(now)
         storm_logs.warnings(folder / "logs", 8192)
         for name, line in {

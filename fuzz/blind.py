@@ -13,7 +13,7 @@ from pathlib import Path
 from random import Random
 
 import ddptrace
-from ddptrace.collector.loop import Collector
+from ddptrace.collector.by_paths import PathCollector
 from ddptrace.collector.settings import Settings
 from ddptrace.diagnosis.engine import Engine, Options
 from ddptrace.metrics.exposition import Exposition
@@ -103,7 +103,7 @@ def _checkpoint(folder: Path) -> Trial:
 
     def counts(state: Path, *times: float) -> object:
         settings = Settings([str(logs)], str(folder / "store"), state)
-        with closing(Collector(engine, settings, lambda *_: None)) as collector:
+        with closing(PathCollector(engine, settings, lambda *_: None)) as collector:
             status = [collector.poll(now + seconds) for seconds in times][-1]
         Exposition().render(status)
         return [status.counters.values.get(name) for name in ("incidents", "collectives")]

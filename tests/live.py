@@ -6,7 +6,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from ddptrace.collector.loop import Collector
+from ddptrace.collector.by_paths import PathCollector
 from ddptrace.collector.settings import Settings
 from ddptrace.diagnosis.engine import Engine, Options
 from ddptrace.metrics.exposition import Exposition
@@ -42,7 +42,7 @@ class Live:
     def poll(self, seconds=2):
         if self.collector is None:
             tell = lambda *message: self.messages.append(message)  # noqa: E731
-            self.collector = Collector(Engine(Options(threads=2)), self.settings, tell)
+            self.collector = PathCollector(Engine(Options(threads=2)), self.settings, tell)
         self.now += seconds
         return Metrics(Exposition().render(self.collector.poll(self.now)).decode())
 

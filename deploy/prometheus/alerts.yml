@@ -30,16 +30,35 @@ groups:
           report: '{{ with query "ddptrace_reports_info" }}{{ . | first | label "url" }}/{{ $labels.job_key }}.html{{ end }}'
 
       - alert: DdptraceJobStalled
-        expr: ddptrace_job_state{state="stalled"} and on (instance, job_key) ddptrace_job_rank_behind
+        expr: |
+          ddptrace_job_state{state="stalled"}
+          and on (instance, job_key) (ddptrace_job_allocated or on (instance, job_key) ddptrace_job_rank_behind)
         labels:
           severity: warning
         annotations:
-          summary: 'Job {{ $labels.job_id }} has stopped making progress'
-          description: 'ddptrace_job_rank_behind names the ranks that the others wait for.'
+          summary: >-
+            Job {{ $labels.job_id }} has stopped making progress
+            {{- range printf "ddptrace_job_step{job_key='%s'}" $labels.job_key | query }} after step
+            {{ .Value | printf "%.0f" }}{{ end }}
+            {{- range printf "ddptrace_job_gpus{job_key='%s'}" $labels.job_key | query }}, with
+            {{ .Value | printf "%.0f" }} GPUs idle{{ end }}
+          description: >-
+            {{ range printf "ddptrace_job_lead{job_key='%s'}" $labels.job_key | query }}The lead is
+            {{- with .Labels.rank }} rank {{ . }}{{ end }}{{ with .Labels.host }} on {{ . }}{{ end }}
+            {{- if eq .Labels.kind "behind" }}, which is behind the others.
+            {{- else if eq .Labels.kind "possible_hang" }}, which the others seem to wait for.
+            {{- else if eq .Labels.kind "unexplained_error" }} an error after its last step.
+            {{- else }} its last {{ .Labels.kind }}, which has not ended.{{ end }}
+            {{- else }}Its log gives no lead.{{ end }}
+            For each rank's stack:
+            {{ with printf "ddptrace_job_allocated{job_key='%s'}" $labels.job_key | query -}}
+            ddptrace snapshot --slurm {{ $labels.job_id }}{{ else }}ddptrace snapshot, on its hosts{{ end }}
 
-      # A job that ends with no sign in its logs looks the same.
+      # With no word from a scheduler, a job that ends with no sign in its logs looks the same.
       - alert: DdptraceJobSilent
-        expr: ddptrace_job_state{state="stalled"} unless on (instance, job_key) ddptrace_job_rank_behind
+        expr: |
+          ddptrace_job_state{state="stalled"}
+          unless on (instance, job_key) (ddptrace_job_allocated or on (instance, job_key) ddptrace_job_rank_behind)
         labels:
           severity: info
         annotations:

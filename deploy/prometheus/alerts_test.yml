@@ -47,6 +47,12 @@ tests:
     input_series:
       - {series: 'ddptrace_job_state{job_id="7", job_key="a", state="stalled"}', values: 1 stale}
       - {series: 'ddptrace_job_rank_behind{job_key="a", rank="3"}', values: 2 stale}
+      - {series: 'ddptrace_job_lead{job_key="a", kind="behind", rank="3", host="n2"}', values: 1 stale}
+      - {series: 'ddptrace_job_state{job_id="10", job_key="d", state="stalled"}', values: 1 stale}
+      - {series: 'ddptrace_job_allocated{job_key="d"}', values: 1 stale}
+      - {series: 'ddptrace_job_step{job_key="d"}', values: 1200000 stale}
+      - {series: 'ddptrace_job_gpus{job_key="d"}', values: 64 stale}
+      - {series: 'ddptrace_job_lead{job_key="d", kind="checkpoint"}', values: 1 stale}
       - {series: 'ddptrace_job_state{job_id="9", job_key="c", state="stalled"}', values: 1 stale}
       - {series: 'ddptrace_job_state{job_id="8", state="running"}', values: 1 1}
       - {series: 'ddptrace_host_suspect{host="n1"}', values: 1 0}
@@ -57,7 +63,13 @@ tests:
           - exp_labels: {severity: warning, job_id: "7", job_key: a, state: stalled}
             exp_annotations:
               summary: Job 7 has stopped making progress
-              description: ddptrace_job_rank_behind names the ranks that the others wait for.
+              description: >-
+                The lead is rank 3 on n2, which is behind the others. For each rank's stack: ddptrace snapshot, on its hosts
+          - exp_labels: {severity: warning, job_id: "10", job_key: d, state: stalled}
+            exp_annotations:
+              summary: Job 10 has stopped making progress after step 1200000, with 64 GPUs idle
+              description: >-
+                The lead is its last checkpoint, which has not ended. For each rank's stack: ddptrace snapshot --slurm 10
       - eval_time: 0m
         alertname: DdptraceSuspectHost
         exp_alerts:

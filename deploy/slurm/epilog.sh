@@ -1,36 +1,37 @@
 #!/bin/sh
-# Stores a job's verdict as it ends. In slurm.conf: Epilog=/etc/slurm/epilog.sh
+# Stores each run of a job as it ends. In slurm.conf: EpilogSlurmctld=/etc/slurm/ddptrace-epilog.sh
+# It also works as an Epilog. docs/slurm.md says which to choose.
 #
 # An Epilog that fails drains its node, and one that waits holds it. So the work goes to the background, under a
-# time limit, and the status is always 0. The job's owner chose the paths, so they are read as that user. The store
-# is written as the account that owns it, and no user needs any access to it.
+# time limit, and the status is always 0.
 PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
-ddptrace=${DDPTRACE_COMMAND:-ddptrace}
-store=${DDPTRACE_STORE:-/shared/ddptrace}
-cluster=${DDPTRACE_CLUSTER:-}
+DDPTRACE_COMMAND=${DDPTRACE_COMMAND:-ddptrace}
+DDPTRACE_STORE=${DDPTRACE_STORE:-/shared/ddptrace}
+[ ! -r /etc/default/ddptrace-epilog ] || . /etc/default/ddptrace-epilog
+export DDPTRACE_COMMAND DDPTRACE_STORE DDPTRACE_CLUSTER
+exec </dev/null >/dev/null 2>&1
+cd / || exit 0
 
-as_user() {
-    user=$1 group=$2
-    shift 2
-    setsid timeout --kill-after=10 600 setpriv --reuid="$user" --regid="$group" --init-groups --reset-env nice "$@"
-}
+# The plain id of an array's last task would stand for the whole array.
+job=${1:-${SLURM_ARRAY_TASK_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}}
+job=${job:-$SLURM_JOB_ID}
+case $job in '' | *[!0-9_]*) exit 0 ;; esac
 
-ingest() {
-    # Every node of the job runs this, and one is enough. Only the first node's name begins the list.
-    first=$(printf %s "${SLURM_JOB_NODELIST:-$SLURMD_NODENAME}" | sed -E 's/\[([0-9]+)[^]]*\]/\1/g; s/,.*//')
-    [ "$first" = "${SLURMD_NODENAME:-$first}" ] || return
-    set --
-    for path in "$SLURM_JOB_STDOUT" "$SLURM_JOB_STDERR"; do
-        case $path in /dev/* | "${1:-}") ;; /*) set -- "$@" "$path" ;; esac
-    done
-    [ $# -gt 0 ] || return
-    cd / || return
-    owner=$(stat -L -c %u "$store" 2>/dev/null) || owner=0
-    as_user "$SLURM_JOB_UID" "$SLURM_JOB_GID" \
-        tar --create --file=- --dereference --no-recursion --absolute-names --ignore-failed-read -- "$@" |
-        as_user "$owner" "$(id -g "$owner")" \
-            "$ddptrace" ingest --threads=2 --store="$store" ${cluster:+--cluster="$cluster"} - >/dev/null
-}
+# Only root can read every user's log. The controller runs this as SlurmUser.
+if [ "$(id -u)" != 0 ]; then
+    timeout 5 sudo --non-interactive "$0" "$job"
+    exit 0
+fi
 
-(exec </dev/null >/dev/null 2>&1; ingest 2>&1 | logger -t ddptrace) &
+# Every node of the job runs an Epilog, and one is enough. Only the first node's name begins the list.
+if [ -n "$SLURMD_NODENAME" ]; then
+    nodes=${SLURM_JOB_NODELIST:-${SLURM_NODELIST:-$SLURMD_NODENAME}}
+    [ "$(printf %s "$nodes" | sed -E 's/\[([0-9]+)[^]]*\]/\1/g; s/,.*//')" = "$SLURMD_NODENAME" ] || exit 0
+fi
+
+# Slurm kills this process group as the script exits, so it waits until the work has a session of its own.
+setsid --wait sh -c '
+    timeout --kill-after=10 900 nice "$DDPTRACE_COMMAND" ingest --slurm "$1" --threads=2 \
+        ${DDPTRACE_CLUSTER:+--cluster="$DDPTRACE_CLUSTER"} 2>&1 >/dev/null | logger --tag ddptrace &
+' sh "$job"
 exit 0

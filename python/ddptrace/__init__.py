@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ddptrace.api import open as open
     from ddptrace.fleet.reader import Store
     from ddptrace.model import (
+        Allocation,
         Collective,
         Comparison,
         Coverage,
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 # Without `open`, so that a star import leaves Python's own alone.
 __all__ = [
     "Action",
+    "Allocation",
     "Cause",
     "Collective",
     "Comparison",

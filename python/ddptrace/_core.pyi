@@ -6,6 +6,9 @@ from typing import Any, Literal, final
 
 __version__: str
 
+_Credentials = tuple[int, list[int]]
+"""The user who chose a path, and that user's groups."""
+
 class Error(Exception): ...
 
 @final
@@ -35,7 +38,8 @@ class Alignment:
 
 @final
 class Scan:
-    """The result of reading `files`: each a path, or None for standard input, and whether the user named it.
+    """The result of reading `files`: each a path, or None for standard input, whether the user named it, and
+    who chose it.
 
     `arrange` gets each text that they held, as its file's number and its path within that. It returns the numbers
     of the texts to keep, in order. `known` are the marks of texts that a pipe may begin with.
@@ -44,7 +48,7 @@ class Scan:
     def __new__(
         cls,
         runner: Runner,
-        files: Sequence[tuple[str | None, bool]],
+        files: Sequence[tuple[str | None, bool, _Credentials | None]],
         catalogue: Catalogue,
         *,
         arrange: Callable[[list[tuple[int, str]]], Sequence[int]],
@@ -121,7 +125,8 @@ def exchange(one: PathLike[str], other: PathLike[str]) -> bool:
 
 def time_of(line: str) -> tuple[int, int, bool, int | None] | None: ...
 def masked(text: str) -> str: ...
-def holds(path: str, length: int, digest: int) -> bool:
+def open_as(path: str, credentials: _Credentials) -> int: ...
+def holds(path: str, length: int, digest: int, credentials: _Credentials | None = None) -> bool:
     """Whether the file still begins with the text that a scan marked so."""
 
 def simulate(runner: Runner, folder: PathLike[str], options: Mapping[str, object]) -> dict[str, Any]: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Literal
 
 from ddptrace.outputs.page_data import Detail
@@ -175,6 +176,37 @@ class TimeSpent:
     unknown: float
 
 
+_ENDED = frozenset(
+    {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "DEADLINE", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY"}
+    | {"PREEMPTED", "REQUEUED"}
+)
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """One run of a job, as its scheduler knows it. A field is None or empty where it does not say."""
+
+    state: str | None
+    """Slurm's word, such as RUNNING or TIMEOUT."""
+    user: str | None = None
+    name: str | None = None
+    gpus: int | None = None
+    nodes: str = ""
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    deadline: datetime | None = None
+    """When a running job will reach its time limit."""
+    exit_code: int | None = None
+    signal: int | None = None
+    failed_nodes: str = ""
+    restarts: int | None = None
+    """How many runs came before it."""
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in _ENDED
+
+
 @dataclass(frozen=True)
 class Report:
     """A job's last attempt. `files`, `collectives` and `goodput` cover all of its attempts."""
@@ -197,6 +229,7 @@ class Report:
     progress: Progress | None = None
     goodput: float | None = None
     time_spent: TimeSpent | None = None
+    allocation: Allocation | None = None
 
 
 DifferenceKind = Literal["transport", "version", "setting", "size", "loss", "warning", "pace", "hosts"]

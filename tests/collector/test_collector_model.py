@@ -114,7 +114,7 @@ def test_a_long_job_is_trimmed_and_keeps_its_verdict(live, options):
         live, pick, script(pick, "11", size="60MB", **{"shape": "ddp"} | options), parts=60, may_rotate=False
     )
     live.settle()
-    live.collector.save(live.collector._files.all())
+    live.collector.save(live.collector._files())
     with sqlite3.connect("store/collector/checkpoint.sqlite") as database:
         (saved,) = database.execute("select sum(length(tail)) from scans").fetchone()
     metrics = finish(live)

@@ -29,6 +29,7 @@ _COMMANDS = {
     "snapshot": ("snapshot", "add_options"),
     "ingest": ("ingest", "add_options"),
     "serve": ("serve", "add_options"),
+    "requeue": ("requeue", "add_options"),
     "jobs": ("history", "add_jobs_options"),
     "show": ("history", "add_show_options"),
     "fleet": ("history", "add_fleet_options"),

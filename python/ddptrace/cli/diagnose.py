@@ -20,9 +20,16 @@ if TYPE_CHECKING:
 
 
 def add_options(parser: ArgumentParser) -> None:
+    add_shared_options(parser)
+    parser.add_argument(
+        "--slurm", nargs=1, metavar="JOBID", help="ask Slurm for this job's logs, size and state"
+    )
+
+
+def add_shared_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add(
-        "paths", nargs="+", metavar="PATH", help="a file, a folder, a quoted pattern, or - for standard input"
+        "paths", nargs="*", metavar="PATH", help="a file, a folder, a quoted pattern, or - for standard input"
     )
     add("--format", choices=("text", "json", "markdown"), default="text")
     add("--only", type=as_text, metavar="JOB", help="print only the job with this id or key")
@@ -41,13 +48,21 @@ def diagnose(options: Namespace) -> int:
     Examples:
       ddptrace diagnose slurm-4242.err
       ddptrace diagnose slurm-4242.err --explain
+      ddptrace diagnose --slurm 4242
       ddptrace diagnose '/logs/*.err' --format json
       ddptrace diagnose logs.tar.gz --html incident.html
     """
+    check_input(options)
+    if options.redact:
+        from ddptrace.sharing import redaction
     with reading(options) as (chosen, messages):
-        if options.redact:
-            from ddptrace.sharing import redaction
+        if options.slurm:
+            from ddptrace.cli import slurm
 
+            readings = slurm.read(options, engine.Engine(chosen), messages)
+            reports = [it.diagnosis.report for it in readings]
+            names = redaction.names_of(readings) if options.redact else None
+        elif options.redact:
             reports, names = redaction.run(options.paths, chosen, messages)
         else:
             reports = list(engine.run(options.paths, chosen, messages))
@@ -56,6 +71,11 @@ def diagnose(options: Namespace) -> int:
         reports = redaction.redacted(reports, names)
     print_reports(reports, options)
     return exit_status(reports, messages)
+
+
+def check_input(options: Namespace) -> None:
+    if not options.paths and options.slurm is None:
+        raise Error("give a PATH to read, or --slurm")
 
 
 def exit_status(reports: Sequence[Report], messages: Messages) -> int:

@@ -29,7 +29,11 @@ def _add_reading_options(parser: ArgumentParser, *formats: str) -> None:
     add = parser.add_argument
     add("--format", choices=("text", "table", "json", "csv", *formats), default="text")
     add("--cluster", type=as_text, metavar="NAME", help="only the jobs ingested with this --cluster")
-    add("--sacct", metavar="FILE", help="the output of sacct -P, for users, times, GPU counts and hosts")
+    add(
+        "--sacct",
+        metavar="FILE",
+        help="the output of sacct -P, for how jobs ended, users, times, GPUs and hosts",
+    )
     add("--host-map", metavar="FILE", help="lines of a pod's name or an address, and then its node")
     add(
         "--timezone", metavar="ZONE", help="of sacct's times and of dates given here; default: this machine's"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import shlex
+import shutil
 import signal
 import threading
 import time
@@ -24,14 +25,17 @@ _DURATIONS = {
     "poll": ("2s", "how often to read the logs"),
     "settle": ("10s", "how long a verdict stands before it is counted and stored"),
     "stall_after": ("5m", "the shortest pause in a job's progress that is a stall"),
+    "pause_up_to": ("30m", "the same after the log has announced a checkpoint, an evaluation or a compile"),
     "forget_after": ("1h", "how long a silent job is still shown"),
     "checkpoint_every": ("1m", "how often to save where each file has been read to"),
+    "slurm_every": ("30s", "how often to ask Slurm, with --slurm"),
 }
 
 
 def add_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH", help="a file, a folder or a quoted pattern; none need exist yet")
+    add("--slurm", action="store_true", help="follow whatever Slurm is running, in place of paths")
     add("--listen", default="127.0.0.1:9642", metavar="HOST:PORT", help="default: %(default)s")
     arguments.add_store_option(parser)
     add("--state", type=Path, metavar="DIR", help="for checkpoints; default: collector/ in the store")
@@ -65,6 +69,7 @@ def serve(options: Namespace) -> int:
 
     Examples:
       ddptrace serve '/logs/*.err'
+      ddptrace serve --slurm
       ddptrace serve /logs/ --stall-after 10m --report-dir pages
     """
     # The collector makes garbage for weeks.
@@ -85,23 +90,32 @@ def serve(options: Namespace) -> int:
 
 
 def _run(options: Namespace, stopping: threading.Event) -> None:
-    from ddptrace.collector.loop import Collector
+    from ddptrace.collector.by_paths import PathCollector
+    from ddptrace.collector.by_slurm import SlurmCollector
     from ddptrace.collector.settings import Settings
     from ddptrace.metrics.exposition import Exposition
     from ddptrace.metrics.server import Server
 
-    if not options.paths or STDIN in options.paths:
-        raise Error("give the files, folders or patterns to follow; standard input cannot be followed")
+    if options.slurm and (options.paths or options.job or options.job_from):
+        raise Error("--slurm finds the jobs and their logs, so it takes no PATH, --job or --job-from")
+    if options.slurm and not shutil.which("squeue"):
+        raise Error("--slurm needs Slurm's commands, and squeue is not on the PATH")
+    if not options.slurm and (not options.paths or STDIN in options.paths):
+        raise Error(
+            "give --slurm, or the files, folders or patterns to follow; standard input cannot be followed"
+        )
     times = {name: timestamps.duration(getattr(options, name)).total_seconds() for name in _DURATIONS}
-    if times["poll"] <= 0 or times["forget_after"] <= times["stall_after"]:
-        raise Error("--poll must be more than 0, and --forget-after longer than --stall-after")
+    if min(times["poll"], times["slurm_every"]) <= 0 or times["forget_after"] <= times["stall_after"]:
+        raise Error(
+            "--poll and --slurm-every must be more than 0, and --forget-after longer than --stall-after"
+        )
     settings = Settings(options.paths, options.store, options.state, options.report_dir, **times)
     exposition, engine = (
         Exposition(options.host_label, options.max_jobs, options.report_url),
         Engine(arguments.engine_options(options)),
     )
     server = Server(options.listen, max(_STALE_SECONDS, 10 * settings.poll))
-    collector = Collector(engine, settings, console.complain)
+    collector = (SlurmCollector if options.slurm else PathCollector)(engine, settings, console.complain)
     server.start()
     console.complain(
         "note", f"serving http://{options.listen.rpartition(':')[0]}:{server.server_address[1]}/metrics"

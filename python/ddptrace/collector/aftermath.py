@@ -24,7 +24,7 @@ class Aftermath:
         for kinds in self._kinds.values():
             self._diagnosed.update(kinds)
         # A rank that is blamed for its silence is cleared by one line like all the others'.
-        is_stated = any(it.directness == "stated" for it in report.hypotheses[:1])
+        is_stated = any(it.directness in ("proven", "stated", "likely") for it in report.hypotheses[:1])
         self._tolerance = _TELLING_GROWTH if is_stated else 0
 
     def is_upset_by(self, grown: Iterable[Followed]) -> bool:

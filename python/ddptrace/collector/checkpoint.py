@@ -27,7 +27,7 @@ from ddptrace.outputs.audience import PRIVATE
 
 FORMAT_VERSION = 2
 # Raise it with any change to what the core saves of a scan.
-_SCAN_VERSION = 3
+_SCAN_VERSION = 4
 _FILE, _LOCK = "checkpoint.sqlite", "lock"
 # The fact that shows whether a row is missing.
 _TOTAL = "total"
@@ -39,7 +39,7 @@ _TABLES = f"""
 """
 _SCAN_FIELDS = (
     *("path", "named", "born_ns", "offset", "ends", "opening"),
-    *("kind", "is_own_output", "is_sealed", "calls", "steps"),
+    *("kind", "is_own_output", "is_sealed", "calls", "steps", "owner"),
 )
 
 

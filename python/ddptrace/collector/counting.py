@@ -36,12 +36,12 @@ def calls(watched: Watched) -> int:
 
 
 def is_counted(watched: Watched, attempt: int) -> bool:
-    return any(str(attempt) in file.ledger.incidents for file in watched.files)
+    return any(str(attempt) in ledger.incidents for ledger in watched.ledgers)
 
 
 def _note(watched: Watched, attempt: int, lost: float) -> None:
-    for file in watched.files:
-        file.ledger.incidents[str(attempt)] = lost
+    for ledger in watched.ledgers:
+        ledger.incidents[str(attempt)] = lost
 
 
 def _failures(watched: Watched) -> list[Report]:
@@ -51,19 +51,18 @@ def _failures(watched: Watched) -> list[Report]:
 
 def pass_over_history(watched: Watched) -> None:
     """What was over before the collector first saw it is no incident. A job that hangs is not over."""
-    if all(file.ledger.is_history for file in watched.files):
+    if all(ledger.is_history for ledger in watched.ledgers):
         watched.memory.is_silent = watched.has_ended
         for report in _failures(watched):
             if (report is not watched.report or watched.has_ended) and not is_counted(
                 watched, report.attempt
             ):
                 _note(watched, report.attempt, _PASSED_OVER)
-    for file in watched.files:
-        file.ledger.is_history = False
+    for ledger in watched.ledgers:
+        ledger.is_history = False
     attempt = str(watched.memory.attempt)
-    watched.memory.is_silent |= watched.has_failed and any(
-        file.ledger.incidents.get(attempt) == _PASSED_OVER for file in watched.files
-    )
+    if watched.has_failed:
+        watched.memory.is_silent = any(it.incidents.get(attempt) == _PASSED_OVER for it in watched.ledgers)
 
 
 def retract(watched: Watched) -> bool:
@@ -71,7 +70,7 @@ def retract(watched: Watched) -> bool:
     noted = (
         []
         if watched.has_failed
-        else [it.ledger.incidents.pop(str(watched.memory.attempt), None) for it in watched.files]
+        else [it.incidents.pop(str(watched.memory.attempt), None) for it in watched.ledgers]
     )
     return any(it is not None for it in noted)
 
@@ -90,7 +89,7 @@ def count_losses(watched: Watched, lost: list[float], counters: Counters) -> Non
     """A hang is counted long before the timeout that shows what it cost."""
     for report in _failures(watched):
         noted = [
-            it for file in watched.files if (it := file.ledger.incidents.get(str(report.attempt))) is not None
+            it for ledger in watched.ledgers if (it := ledger.incidents.get(str(report.attempt))) is not None
         ]
         if (
             noted

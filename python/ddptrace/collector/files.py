@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from ddptrace import _core
 from ddptrace.catalogue import Catalogue
-from ddptrace.collector.followed import TELLING, Followed, Ledger, is_encoded, opened, path_of
+from ddptrace.collector.followed import TELLING, Followed, Ledger, ends_of, is_encoded, opened, path_of
 from ddptrace.inputs import rotation
 from ddptrace.inputs.files import Input, examine
 
@@ -54,22 +54,21 @@ class Files:
             return
         ledger = self.dormant.pop(found.location, None)
         if ledger is None or not _holds(found, ledger.mark):
-            # Of a file that was only backfilled there is no mark, and only its size says that it has grown.
-            is_history |= bool(
-                ledger and ledger.is_history and found.state and found.state[0] >= ledger.state[0]
+            old = (
+                ledger.old
+                if ledger and ledger.old and ledger.old[0] and _still_holds(found, ledger)
+                else None
             )
-            ledger = Ledger(is_history=is_history)
-        ledger.state = (-1, 0)
-        tail, born_ns = _core.Tail(self._catalogue.core), found.state[1] if found.state else 0
-        self.followed[found.location] = Followed(
-            found.path, found.location, found.named, tail, ledger, born_ns
-        )
+            # An earlier release kept only the size of a file that it passed over.
+            is_unknown = ledger and ledger.is_history and not ledger.old and _is_no_shorter(found, ledger)
+            ledger = Ledger(is_history=is_history or bool(old or is_unknown), old=None if is_history else old)
+        self.followed[found.location] = Followed.new(found, ledger, self._catalogue)
 
     def pass_over(self, found: Input, state: tuple[int, int]) -> None:
         """Leaves it unread until it changes. What has been counted of it stays counted."""
         ledger = self.dormant.get(found.location)
         if ledger is None or not _holds(found, ledger.mark):
-            ledger = Ledger(is_history=True)
+            ledger = Ledger(is_history=True, old=(state[0], ends_of(found, state[0]) or ""))
         self.dormant[found.location] = replace(ledger, state=state)
 
     def put_to_rest(self, file: Followed) -> Ledger | None:
@@ -102,7 +101,8 @@ class Files:
                 and (path in self._vanished or os.fsdecode(found.location) != base == rotation.base(path))
             ]
             known = next(
-                (it for it in kin if _holds(found, it.mark) or (it.is_history and not it.mark[0])), None
+                (it for it in kin if _holds(found, it.mark) or (it.is_history and _is_archived(found, it))),
+                None,
             )
             if known and found.state:
                 self.dormant[found.location] = replace(deepcopy(known), id=Ledger().id, state=found.state)
@@ -132,36 +132,7 @@ class Files:
 
     def read(self, files: Iterable[Followed], changes: Changes) -> list[Followed]:
         """Returns those whose text is no longer where it was."""
-        displaced, budget = (
-            [],
-            max(_MOST_PER_POLL // (1 + sum(bool(it.behind) for it in self.all())), _LEAST_PER_FILE),
-        )
-        for file in files:
-            if changes.bytes_read >= _MOST_PER_POLL:
-                # The next poll starts with it.
-                file.behind = max(file.behind, 1)
-                continue
-            before = file.offset
-            try:
-                with opened(file.location, named=file.named) as descriptor:
-                    is_there = (
-                        _is_unchanged(file, descriptor)
-                        if file.is_sealed
-                        else file.read(descriptor, budget, self._catalogue)
-                    )
-            except FileNotFoundError:
-                is_there = False
-            except OSError as error:
-                self.unreadable[file.path], file.behind = error.strerror or str(error), 0
-                continue
-            self.unreadable.pop(file.path, None)
-            self.unreadable.update({file.path: file.problem} if file.problem else {})
-            if file.offset != before:
-                changes.grown.append(file)
-                changes.bytes_read += max(file.offset - before, 0)
-            if not is_there:
-                displaced.append(file)
-        return displaced
+        return read_all(files, self._catalogue, changes, self.unreadable)
 
     def trace(self, displaced: list[Followed], found: Iterable[Input], changes: Changes) -> None:
         """Finds where each has gone: to a rotated piece, to another name, or nowhere."""
@@ -185,7 +156,7 @@ class Files:
     def _move(self, file: Followed, found: Input, *, is_rotated: bool) -> bool:
         if found.location in self.followed or found.location == file.location or not file.offset:
             return False
-        with suppress(OSError), opened(found.location, named=False) as descriptor:
+        with suppress(OSError), opened(replace(found, named=False, owner=file.owner)) as descriptor:
             is_short_copy = (
                 is_rotated
                 and found.state is not None
@@ -201,11 +172,66 @@ class Files:
         return False
 
 
+def read_all(
+    files: Iterable[Followed], catalogue: Catalogue, changes: Changes, unreadable: dict[str, str]
+) -> list[Followed]:
+    """Returns those whose text is no longer where it was, and keeps `unreadable` up to date."""
+    files, displaced = sorted(files, key=lambda it: not it.behind), []
+    budget = max(_MOST_PER_POLL // (1 + sum(bool(it.behind) for it in files)), _LEAST_PER_FILE)
+    for file in files:
+        if changes.bytes_read >= _MOST_PER_POLL:
+            # The next poll starts with it.
+            file.behind = max(file.behind, 1)
+            continue
+        before = file.offset
+        try:
+            with opened(file) as descriptor:
+                is_there = (
+                    _is_unchanged(file, descriptor)
+                    if file.is_sealed
+                    else file.read(descriptor, budget, catalogue)
+                )
+        except FileNotFoundError:
+            is_there = False
+        except OSError as error:
+            unreadable[file.path], file.behind = error.strerror or str(error), 0
+            continue
+        unreadable.pop(file.path, None)
+        unreadable.update({file.path: file.problem} if file.problem else {})
+        if file.offset != before:
+            changes.grown.append(file)
+            changes.bytes_read += max(file.offset - before, 0)
+        if not is_there:
+            displaced.append(file)
+    return displaced
+
+
 def is_archive(found: Input) -> bool:
     """A tar or a zip, which holds logs that are over."""
-    with suppress(OSError), opened(found.location, named=found.named) as descriptor:
+    with suppress(OSError), opened(found) as descriptor:
         return _core.is_archive(path_of(descriptor))
     return False
+
+
+def _is_no_shorter(found: Input, ledger: Ledger) -> bool:
+    return found.state is not None and found.state[0] >= ledger.state[0]
+
+
+def _still_holds(found: Input, ledger: Ledger) -> bool:
+    """Whether it begins with the bytes that were passed over."""
+    return (
+        ledger.old is not None
+        and _is_no_shorter(found, ledger)
+        and ends_of(found, ledger.old[0]) == ledger.old[1]
+    )
+
+
+def _is_archived(found: Input, ledger: Ledger) -> bool:
+    """Whether it is a file that was passed over, under another name. A compressed one cannot be compared."""
+    is_same = _still_holds(found, ledger) and found.state is not None and found.state[0] == ledger.state[0]
+    return not ledger.mark[0] and (
+        is_same or not ledger.old or rotation.uncompressed(found.path) != found.path
+    )
 
 
 def _is_unchanged(file: Followed, descriptor: int) -> bool:
@@ -214,7 +240,7 @@ def _is_unchanged(file: Followed, descriptor: int) -> bool:
 
 
 def _holds(found: Input, mark: tuple[int, int]) -> bool:
-    with suppress(OSError), opened(found.location, named=found.named) as descriptor:
+    with suppress(OSError), opened(found) as descriptor:
         return mark[0] > 0 and _core.holds(path_of(descriptor), *mark)
     return False
 

@@ -8,13 +8,14 @@ import os
 import secrets
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from ddptrace import _core
 from ddptrace.catalogue import Catalogue
+from ddptrace.inputs import owners
 from ddptrace.inputs.files import Input
 
 TELLING = 256
@@ -40,6 +41,8 @@ class Ledger:
     """The attempts that have been counted, each with its lost GPU-seconds so far."""
     is_history: bool = False
     """Whether whatever had ended in it at first sight is to raise no alert."""
+    old: tuple[int, str] | None = None
+    """Of a file that was passed over: its size then, and a hash of both its ends. Only those bytes are history."""
 
 
 @dataclass(eq=False)
@@ -69,10 +72,17 @@ class Followed:
     calls: int = 0
     steps: int = 0
     """With `calls`, the progress that has been noted."""
+    owner: int | None = None
+
+    @staticmethod
+    def new(found: Input, ledger: Ledger, catalogue: Catalogue) -> Followed:
+        ledger.state, born_ns = (-1, 0), found.state[1] if found.state else 0
+        tail = _core.Tail(catalogue.core)
+        return Followed(found.path, found.location, found.named, tail, ledger, born_ns, owner=found.owner)
 
     @property
     def input(self) -> Input:
-        return Input(self.path, self.named, state=self.ledger.state, is_gone=self.is_sealed)
+        return Input(self.path, self.named, state=self.ledger.state, is_gone=self.is_sealed, owner=self.owner)
 
     @property
     def is_log(self) -> bool:
@@ -98,9 +108,11 @@ class Followed:
             self.kind = _core.sniff(os.pread(descriptor, _HEAD, 0))
         if self.offset < TELLING:
             self.opening = _opening(descriptor)
-        before = self.offset
+        before, old = self.offset, self.ledger.old if self.ledger.is_history and self.kind == "text" else None
+        # What it held of old is judged on its own first.
+        end = min(old[0], status.st_size) if old else status.st_size
         if self.kind == "text":
-            self._read_text(descriptor, min(status.st_size, self.offset + budget))
+            self._read_text(descriptor, min(end, self.offset + budget))
         else:
             if self.kind == "encoded" and (problem := self.tail.feed_encoded(path_of(descriptor))):
                 self.problem = problem["cause"] if problem["kind"] == "unreadable" else None
@@ -108,7 +120,7 @@ class Followed:
         if self.is_own_output or before < _HEAD:
             self.is_own_output = self.tail.is_own_output()
         self.problem = self.tail.refusal() or self.problem
-        self.behind = status.st_size - self.offset
+        self.behind = max(end - self.offset, 0)
         self.ledger.state = (self.offset, status.st_mtime_ns)
         return True
 
@@ -158,6 +170,13 @@ class Followed:
         self.ledger.state = (-1, 0)
 
 
+def ends_of(found: Input, size: int) -> str | None:
+    """The hash by which its first `size` bytes are known again."""
+    with suppress(OSError), opened(found) as descriptor:
+        return _digest(*_ends(descriptor, size))
+    return None
+
+
 def _digest(head: bytes, last: bytes) -> str:
     """The bytes themselves could hold a secret."""
     return hashlib.blake2b(head + last, digest_size=16).hexdigest() if head else ""
@@ -183,21 +202,33 @@ def path_of(descriptor: int) -> str:
 
 
 @contextmanager
-def opened(location: bytes, *, named: bool) -> Iterator[int]:
+def opened(file: Input | Followed) -> Iterator[int]:
     """Opens afresh, since NFS handles go stale. A log's owner can swap it for a pipe or a link at any moment."""
+    descriptor = (
+        _open(file.location, named=file.named)
+        if file.owner is None
+        else owners.open_as(file.location, file.owner)
+    )
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _open(location: bytes, *, named: bool) -> int:
     folder = os.path.dirname(location)  # noqa: PTH120 (bytes)
     target = os.path.realpath(location) if os.path.islink(location) else location  # noqa: PTH114
     if not named and not target.startswith(folder.rstrip(b"/") + b"/"):
         raise OSError(errno.ELOOP, "a link that leaves its folder")
-    descriptor = os.open(target, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
-    try:
+    with ExitStack() as stack:
+        descriptor = os.open(target, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
+        stack.callback(os.close, descriptor)
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             raise OSError(errno.EINVAL, "not a regular file")
         if not named and _real_path(descriptor, target) != target:
             raise OSError(errno.ELOOP, "reached by a link")
-        yield descriptor
-    finally:
-        os.close(descriptor)
+        stack.pop_all()
+    return descriptor
 
 
 def _real_path(descriptor: int, path: bytes) -> bytes:

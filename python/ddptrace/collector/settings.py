@@ -18,5 +18,7 @@ class Settings:
     poll: float = 2
     settle: float = 10
     stall_after: float = 300
+    pause_up_to: float = 1800
     forget_after: float = 3600
     checkpoint_every: float = 60
+    slurm_every: float = 30

@@ -45,6 +45,6 @@ def _excerpt(file: Followed, lines: list[int]) -> list[tuple[int, str]]:
     with ExitStack() as stack:
         path = None
         with suppress(OSError):
-            descriptor = stack.enter_context(opened(file.location, named=file.named))
+            descriptor = stack.enter_context(opened(file))
             path = path_of(descriptor) if file.is_held_by(descriptor) else None
         return file.tail.excerpt(path, lines)

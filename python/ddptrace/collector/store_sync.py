@@ -24,6 +24,8 @@ from ddptrace.store.entries import Entry, Log
 from ddptrace.store.history import History, Plan
 from ddptrace.store.ingest import Ingest
 from ddptrace.store.matching import Knowledge
+from ddptrace.store.rows import lost_gpu_hours
+from ddptrace.store.runs import Runs
 from ddptrace.store.writer import Writer
 from ddptrace.wording.messages import Messages
 
@@ -45,7 +47,7 @@ class Kept:
 
 class StoreSync:
     def __init__(self, engine: Engine, settings: Settings) -> None:
-        self._engine = engine
+        self._engine, self._settings = engine, settings
         if settings.report_dir:
             pages.check(settings.report_dir)
         self._writer = Writer(settings.store)
@@ -130,6 +132,18 @@ class StoreSync:
             self.backfill(others)
         self._surveyed_at = None
         kept.keys = batch.keys
+        return kept
+
+    def store_runs(self, jobs: Sequence[Watched]) -> Kept:
+        """For jobs that a scheduler gave."""
+        readings = [it.diagnosed(self._engine, self._settings) for it in jobs]
+        kept = Kept(keys=Runs(self._engine, self._writer, collectives=False, is_live=True).store(readings))
+        for watched, (_, _, diagnosis) in zip(jobs, readings, strict=True):
+            kept.lost_gpu_seconds[watched] = [
+                (lost_gpu_hours(it.state, it.gpus, span.last_progress_at, span.ended_at) or 0) * 3600
+                for it, span in zip(diagnosis.reports, diagnosis.spans, strict=True)
+            ]
+        self._surveyed_at = None
         return kept
 
     def publish(self, jobs: Sequence[Watched], stored: set[str]) -> None:

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import re
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timezone
 
 from ddptrace import _core
 from ddptrace.collector.aftermath import Aftermath
-from ddptrace.collector.followed import Followed
+from ddptrace.collector.followed import Followed, Ledger
 from ddptrace.collector.pace import Pace
 from ddptrace.collector.settings import Settings
 from ddptrace.collector.snapshot import Snapshot, in_order
-from ddptrace.diagnosis import lags
+from ddptrace.diagnosis import lags, scheduler
 from ddptrace.diagnosis.engine import Engine
 from ddptrace.diagnosis.reports import diagnose
+from ddptrace.diagnosis.scheduled import Reading
 from ddptrace.jobs.grouping import Job
 from ddptrace.metrics.status import Laggard
-from ddptrace.model import Report
+from ddptrace.model import Allocation, Report
+from ddptrace.timeline import pauses
 from ddptrace.timeline.attempt_log import AttemptLog
 from ddptrace.wording.terms import State
 
@@ -46,15 +49,24 @@ class Memory:
     """Whether it was over before the collector first saw it."""
     has_afterword: bool = False
     """Whether lines have followed its stored verdict and left it as it was. They are stored once it is over."""
+    ledger: Ledger | None = None
+    """Where a scheduler gave the job, its incidents are noted here, since it may have no file."""
 
 
 class Watched:
     AT_ONCE = 3
     """The urgency of a diagnosis that waits for no other."""
+    RUNS = list[Allocation]
 
     def __init__(self, key: str, job_id: str, files: list[Followed], memory: Memory) -> None:
         self.key, self.id, self.files, self.memory = key, job_id, files, memory
         self.report: Report | None = None
+        self.runs: list[Allocation] = []
+        """Those of the scheduler's that it covers."""
+        self.is_confirmed = False
+        """Whether the scheduler has answered lately."""
+        self.pause: str | None = None
+        """The long task that its log has announced since its last step."""
         self.lag = 0
         self.laggards: list[Laggard] = []
         self.has_ended = False
@@ -85,6 +97,54 @@ class Watched:
     def is_in_aftermath(self) -> bool:
         """Whether it is wide, has surely failed, and is stored so."""
         return self._aftermath is not None and self.memory.is_stored
+
+    @property
+    def ledgers(self) -> list[Ledger]:
+        """Those that note its incidents."""
+        return [self.memory.ledger] if self.memory.ledger else [it.ledger for it in self.files]
+
+    @property
+    def is_allocated(self) -> bool:
+        """Whether it held its nodes when the scheduler last spoke of it."""
+        return any(it.state and not it.has_ended for it in self.runs[-1:])
+
+    @property
+    def is_known_to_run(self) -> bool:
+        return self.is_confirmed and any(it.state == "RUNNING" for it in self.runs[-1:])
+
+    def take_runs(self, runs: list[Allocation], now: float, *, is_new_run: bool) -> None:
+        memory, was_suspended = self.memory, any(it.state == "SUSPENDED" for it in self.runs[-1:])
+        self.runs, self.is_reviewed, self._aftermath, self._reviewed_signs = runs, False, None, (None, None)
+        memory.is_stored, memory.changed_at = False, now
+        if is_new_run:
+            memory.pace = Pace()
+        elif was_suspended and memory.pace.last_progress:
+            memory.pace.note(now, was_watched=False)
+
+    def close(self) -> None:
+        """A new attempt has overwritten its logs."""
+        self.memory.is_closed, self.memory.is_stored, self.is_reviewed = True, False, False
+        for file in self.files:
+            file.behind = 0
+
+    def diagnosed(self, engine: Engine, settings: Settings) -> Reading:
+        scan, job = self.job(engine)
+        diagnosis, pace = diagnose(scan, job, engine.zone, runs=self.runs), self.memory.pace
+        report, span = diagnosis.report, diagnosis.spans[-1]
+        end = report.allocation and report.allocation.ended_at
+        is_stopped = report.verdict.cause == "scheduler_kill" and not report.verdict.culprits
+        is_stopped &= any(it.state != "NODE_FAIL" for it in self.runs[-1:])
+        if end and is_stopped and pace.last_progress and not span.last_progress_at:
+            # Its lines have no times, but the collector saw when they came.
+            span = replace(
+                span, last_progress_at=min(datetime.fromtimestamp(pace.last_progress, timezone.utc), end)
+            )
+            pause = pauses.announced(diagnosis.attempts[-1].log, diagnosis.attempts[-1].training)
+            if pace.usual_gap and pace.is_stalled(end.timestamp(), _least_stall(pause, settings)):
+                verdict = scheduler.stall(report, end.timestamp() - pace.last_progress)
+                report = replace(report, state="failed", verdict=verdict)
+            diagnosis = diagnosis._replace(report=report, spans=[*diagnosis.spans[:-1], span])
+        return Reading(scan, job, diagnosis)
 
     def job(self, engine: Engine) -> tuple[Snapshot, Job]:
         scan = Snapshot(self.files, engine)
@@ -131,26 +191,33 @@ class Watched:
             return 2
         return int(self.is_quiet(now, settings) or now - self.reviewed_at >= _REVIEW_SECONDS)
 
-    def review(self, engine: Engine, now: float) -> None:
-        began, (scan, job) = time.monotonic(), self.job(engine)
-        diagnosis, memory = diagnose(scan, job, engine.zone), self.memory
+    def review(self, engine: Engine, settings: Settings, now: float) -> None:
+        began, memory = time.monotonic(), self.memory
+        scan, _, diagnosis = self.diagnosed(engine, settings)
         before = self.report and _gist(self.report)
         evidence, self.report = diagnosis.attempts[-1], diagnosis.report
         log = evidence.log
         runs = {run.source.number: run.start for run in reversed(log.attempt.runs)}
         self._starts = {
-            file: runs.get(number, scan.sources[number].lines + 1) for number, file in enumerate(scan.files)
+            file: runs.get(number, scan.sources[number].lines + 1)
+            for number, file in enumerate(in_order(self.files)[0])
         }
         self.laggards = _laggards(log)
-        standing, latest = evidence.standing, max(self.files, key=lambda it: it.ledger.state[1])
+        standing, latest = evidence.standing, sorted(self.files, key=lambda it: it.ledger.state[1])[-1:]
+        # Without a scheduler's word, a full bar is the only sign of many a job's end.
+        is_full = not (self.laggards or self.is_allocated) and any(
+            _FULL_BAR.search(it.tail.last_line()) for it in latest
+        )
+        self.pause = pauses.announced(log, evidence.training)
         self._may_be_caught = (
             standing.has_failed and not standing.is_certain and self.report.verdict.confidence != "high"
-        )
+        ) and not any(it.has_ended for it in self.runs[-1:])
         self.has_ended = (
             self.report.state in ("finished", "cancelled")
             or (self.has_failed and standing.has_failed)
             or bool(log.find("exit_notice"))
-            or (not self.laggards and bool(_FULL_BAR.search(latest.tail.last_line())))
+            or is_full
+            or (bool(self.runs) and not self.is_allocated)
         )
         if self.report.attempt != memory.attempt:
             memory.attempt, memory.failed_at, memory.is_silent = self.report.attempt, None, False
@@ -181,14 +248,24 @@ class Watched:
     def state(self, now: float, settings: Settings) -> State:
         if self.report and self.report.state in ("failed", "cancelled", "finished"):
             return self.report.state
-        if self.has_ended and self.is_quiet(now, settings):
+        if self.has_ended and self.is_quiet(now, settings) and not self.is_known_to_run:
             return "unknown"
         pace = self.memory.pace
         # A few bars at start-up do not show that the job's later steps are in a form that is recognised.
         is_talking = now - self.memory.changed_at <= settings.stall_after
         is_blind = self.is_behind or all(file.is_sealed for file in self.files)
         is_blind |= is_talking and not pace.usual_gap and not any(file.calls for file in self.files)
-        return "stalled" if not is_blind and pace.is_stalled(now, settings.stall_after) else "running"
+        # A job that is suspended or being ended is not expected to move.
+        is_blind |= any(it.state not in ("RUNNING", None) for it in self.runs[-1:])
+        return (
+            "stalled"
+            if not is_blind and pace.is_stalled(now, _least_stall(self.pause, settings))
+            else "running"
+        )
+
+
+def _least_stall(pause: str | None, settings: Settings) -> float:
+    return max(settings.stall_after, settings.pause_up_to if pause else 0)
 
 
 def _gist(report: Report) -> object:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from ddptrace import _core
 from ddptrace.catalogue import Catalogue, SiteFile, built_in, read_site_files
-from ddptrace.inputs import search, timestamps
+from ddptrace.inputs import owners, search, timestamps
 from ddptrace.inputs.files import STDIN, Input, ordered
 from ddptrace.inputs.scan import Fingerprint, Mark, Scan, Source
 from ddptrace.inputs.series import Series
@@ -75,7 +75,9 @@ class Engine:
             texts.extend(ordered(own[it] for it in numbers.values()) if has_members else own)
             return [numbers[it.path] for it in texts] if has_members else list(range(len(own)))
 
-        files = [(None if it.path == STDIN else it.path, it.named) for it in found]
+        files = [
+            (None if it.path == STDIN else it.path, it.named, owners.credentials(it.owner)) for it in found
+        ]
         core = _core.Scan(self.runner, files, self.catalogue.core, arrange=arrange, known=set(known))
         return Scan(core, texts, self.runner, self.catalogue, messages)
 
@@ -92,6 +94,8 @@ class Engine:
 
     def job(self, sources: Sequence[Source], job_id: str, key: str) -> Job:
         """Sources that are already known to be one job."""
+        if not sources:
+            return Job(job_id, key, [], {})
         (job,) = grouping.group(sources, job_id, self._job_from, "", is_part=True)
         return replace(job, key=key)
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import tzinfo
+from datetime import datetime, timezone, tzinfo
 from typing import NamedTuple
 
+from ddptrace.diagnosis import scheduler
 from ddptrace.diagnosis.evidence import AttemptEvidence
 from ddptrace.diagnosis.findings import stragglers
 from ddptrace.diagnosis.findings.training import restart_loop
@@ -16,26 +17,55 @@ from ddptrace.diagnosis.wording.detail import detail
 from ddptrace.inputs.scan import Scan
 from ddptrace.jobs import attempts
 from ddptrace.jobs.grouping import Job
-from ddptrace.model import Coverage, Evidence, Report
+from ddptrace.model import Allocation, Coverage, Evidence, Report
 from ddptrace.outputs.page_data import Detail
-from ddptrace.timeline import goodput, size
+from ddptrace.timeline import allocations, goodput, silence, size
 from ddptrace.timeline.attempt_log import AttemptLog
+from ddptrace.timeline.span import Span
+
+_DIRECT = ("proven", "stated", "witnessed", "inferred")
 
 
 class Diagnosis(NamedTuple):
-    """A job's report, and what it was drawn from."""
+    """A job's report, and what each attempt's was drawn from."""
 
     report: Report
     attempts: list[AttemptEvidence]
+    spans: list[Span]
+
+    @property
+    def reports(self) -> list[Report]:
+        return [*self.report.earlier_attempts, self.report]
 
 
-def diagnose(scan: Scan, job: Job, zone: tzinfo | None, first_attempt: int = 0) -> Diagnosis:
-    found = [AttemptEvidence(AttemptLog(scan, attempt), zone) for attempt in attempts.split(job)]
-    reports = [_report(job, it, number) for number, it in enumerate(found, first_attempt)]
-    for at in range(1, len(reports)):
+class _Part(NamedTuple):
+    """An attempt, and its place in the scheduler's run."""
+
+    evidence: AttemptEvidence
+    run: Allocation | None = None
+    is_first: bool = True
+    is_last: bool = True
+
+
+def diagnose(
+    scan: Scan, job: Job, zone: tzinfo | None, first_attempt: int = 0, runs: Sequence[Allocation] = ()
+) -> Diagnosis:
+    """Each of the scheduler's `runs` is at least one attempt, even if no log shows it."""
+    parts = _parts(scan, job, zone, runs)
+    found, reports, spans = [it.evidence for it in parts], list[Report](), list[Span]()
+    for number, (evidence, run, is_first, is_last) in enumerate(parts, first_attempt):
+        if run and is_last and run.state == "FAILED":
+            # An error that might have been caught was not.
+            evidence.standing.has_failed = True
+        report = _report(job, evidence, number)
+        span = evidence.times.span(report.verdict.cause, report.state)
+        if run:
+            span = scheduler.spanned(span, run, is_first=is_first, is_last=is_last)
+            report = scheduler.settled(report, span, run, is_last=is_last)
         # A launcher that restarts its workers does not repeat its banner.
-        reports[at] = replace(reports[at], gpus=reports[at].gpus or reports[at - 1].gpus)
-    spent = goodput.time_spent([*map(_stint, found, reports)])
+        reports.append(replace(report, gpus=reports[-1].gpus) if reports and not report.gpus else report)
+        spans.append(span)
+    spent = goodput.time_spent([*map(_stint, parts, reports, spans)])
     reports = [
         replace(it, time_spent=own, goodput=share)
         for it, own, share in zip(reports, spent, goodput.goodput(spent), strict=True)
@@ -47,12 +77,32 @@ def diagnose(scan: Scan, job: Job, zone: tzinfo | None, first_attempt: int = 0) 
         collectives=sum(report.collectives for report in reports),
         earlier_attempts=tuple(reports[:-1]),
     )
-    return Diagnosis(last, found)
+    return Diagnosis(last, found, spans)
 
 
-def _stint(evidence: AttemptEvidence, report: Report) -> goodput.Stint:
-    span = evidence.times.span(report.verdict.cause, report.state)
-    was_requeued = any(it.fields.get("scope") == "JOB" for it in evidence.log.events)
+def _parts(scan: Scan, job: Job, zone: tzinfo | None, runs: Sequence[Allocation]) -> list[_Part]:
+    def evidence(attempt: attempts.Attempt) -> AttemptEvidence:
+        return AttemptEvidence(AttemptLog(scan, attempt), zone)
+
+    found = [*map(evidence, attempts.split(job))] if job.sources else []
+    if not runs:
+        return [*map(_Part, found or [evidence(attempts.Attempt(0, []))])]
+    traces = [allocations.Trace(_was_ended(it), it.times.last_work) for it in found]
+    written = found[-1].clocks.written if found else datetime.now(timezone.utc)
+    parts = []
+    for run, numbers in zip(runs, allocations.assign(traces, runs, written), strict=True):
+        own = [found[it] for it in numbers] or [evidence(attempts.Attempt(0, []))]
+        parts += [_Part(it, run, it is own[0], it is own[-1]) for it in own]
+    return parts
+
+
+def _was_ended(evidence: AttemptEvidence) -> bool:
+    return any(it.fields.get("scope") == "JOB" for it in evidence.log.events)
+
+
+def _stint(part: _Part, report: Report, span: Span) -> goodput.Stint:
+    evidence = part.evidence
+    was_requeued = part.is_last if part.run else _was_ended(evidence)
     return goodput.Stint(evidence.training, evidence.clocks, span, report.state, was_requeued)
 
 
@@ -72,6 +122,13 @@ def _report(job: Job, evidence: AttemptEvidence, attempt: int) -> Report:
     progress, curve = steps.progress(evidence, state, verdict.cause), steps.curve(evidence.training)
     lateness = stragglers.lateness(log)
     drawn = detail(evidence, verdict) if verdict.cause != "none" else Detail() if curve or lateness else None
+    is_open = state in ("unknown", "cancelled") or verdict.cause in (
+        "scheduler_kill",
+        "peer_lost",
+        "process_killed",
+    )
+    patience = silence.patience(log, evidence.training) if is_open else None
+    is_certain = evidence.standing.is_certain or any(it.directness in _DIRECT for it in hypotheses[:1])
     return Report(
         job_id=job.id,
         job_key=job.key,
@@ -82,7 +139,8 @@ def _report(job: Job, evidence: AttemptEvidence, attempt: int) -> Report:
         coverage=Coverage(log.roster.seen, log.roster.expected, sum(it.torn_lines for it in sources)),
         verdict=replace(verdict, evidence=placed(verdict.evidence), effects=placed(verdict.effects)),
         findings=tuple(replace(it, evidence=placed(it.evidence)) for it in findings),
-        detail=drawn and replace(drawn, curve=curve, lateness=lateness),
+        detail=drawn
+        and replace(drawn, curve=curve, lateness=lateness, patience=patience, is_certain=is_certain),
         hypotheses=tuple(replace(it, evidence=it.evidence and placed([it.evidence])[0]) for it in hypotheses),
         gpus=size.gpus(log),
         progress=progress and replace(progress, evidence=placed(progress.evidence)),

@@ -48,6 +48,7 @@ class Store:
             layout.check_format(self.path)
         self._zone = timestamps.zone(timezone)
         self._accounting = None if sacct is None else read_sacct(sacct, self._zone)
+        self._join: tuple[list[str], accounting.Joined] | None = None
         self._nodes = {} if host_map is None else nodes.read(host_map)
 
     @property
@@ -62,14 +63,32 @@ class Store:
         return self._copy or Catalog.read(Path(self.path))
 
     def _table(self, name: str, job_keys: Collection[str] | None = None) -> pl.LazyFrame:
+        catalog = self._catalog()
+        joined = self._joined(catalog)
+        table = joined.jobs if joined and name == "jobs" else self._stored(catalog, name, job_keys)
+        table = joined.renumbered(table) if joined and name != "jobs" else table
+        return table if job_keys is None else table.filter(pl.col("job_key").is_in(list(job_keys)))
+
+    def _stored(self, catalog: Catalog, name: str, job_keys: Collection[str] | None = None) -> pl.LazyFrame:
         table = segments.scan(
-            self.path, name, list(self._catalog().segments(name, job_keys)), remote.options(str(self.path))
+            self.path, name, list(catalog.segments(name, job_keys)), remote.options(str(self.path))
         )
-        if job_keys is not None:
-            table = table.filter(pl.col("job_key").is_in(list(job_keys)))
-        if self._nodes:
-            table = nodes.apply(table, self._nodes)
-        return accounting.join(table, self._accounting) if self._accounting and name == "jobs" else table
+        return nodes.apply(table, self._nodes) if self._nodes else table
+
+    def _joined(self, catalog: Catalog) -> accounting.Joined | None:
+        """It is worked out once for each state of the store."""
+        if self._accounting is None:
+            return None
+        state = list(catalog.segments("jobs"))
+        if self._join is None or self._join[0] != state:
+            self._join = state, accounting.join(self._stored(catalog, "jobs"), self._accounting)
+        return self._join[1]
+
+    def _listing(self) -> pl.DataFrame:
+        """Every job's key, id, cluster and time."""
+        catalog, names = self._catalog(), ["job_key", "job_id", "cluster", "time"]
+        joined = self._joined(catalog)
+        return joined.jobs.select(names).collect() if joined else catalog.frame.select(names)
 
     @property
     def jobs(self) -> pl.LazyFrame:
@@ -138,7 +157,7 @@ class Store:
     def job_key(self, job: str, *, cluster: str | None = None) -> str:
         """The key of the one job that has this id or key."""
         job = str(job)
-        entries = self._catalog().frame.filter((pl.col("job_id") == job) | (pl.col("job_key") == job))
+        entries = self._listing().filter((pl.col("job_id") == job) | (pl.col("job_key") == job))
         entries = entries if cluster is None else entries.filter(cluster=cluster)
         found = entries.sort("time", descending=True).unique("job_key", keep="first", maintain_order=True)
         if found.is_empty():
@@ -165,14 +184,14 @@ class Store:
 
     def reports(self, jobs: Iterable[str]) -> list[Report]:
         """Those of many jobs in one query."""
-        known = set(self._catalog().frame["job_key"])
+        known = set(self._listing()["job_key"])
         job_keys = [
             it if it in known else self.job_key(it) for it in ([jobs] if isinstance(jobs, str) else jobs)
         ]
-        rows = self._table("jobs", job_keys).sort("job_key", "attempt").select("report", "detail").collect()
+        rows = self._table("jobs", job_keys).sort("job_key", "attempt")
         parsed = (
-            json.parse(report, detail and format_1.named_detail(detail))
-            for report, detail in rows.iter_rows()
+            replace(json.parse(report, detail and format_1.named_detail(detail)), attempt=attempt)
+            for attempt, report, detail in rows.select("attempt", "report", "detail").collect().iter_rows()
         )
         found = {}
         for key, group in groupby(parsed, key=lambda it: it.job_key):

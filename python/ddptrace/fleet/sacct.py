@@ -13,11 +13,14 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone, tzinfo
 from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 from ddptrace.errors import Error, InputWarning
 from ddptrace.fleet.text_files import read_lines
+from ddptrace.model import Allocation
+from ddptrace.schedulers import fields
 
-COMMAND = "sacct -aXDP -o JobID,JobIDRaw,JobName,User,Start,End,AllocTRES,NodeList"
+COMMAND = "sacct -aXDP -o JobID,JobIDRaw,JobName,User,State,ExitCode,Start,End,AllocTRES,NodeList"
 _IDS = ("jobid", "jobidraw")
 _SEPARATORS = "|\t;,"
 _NO_TIME = ("", "Unknown", "None")
@@ -37,20 +40,14 @@ _CLOCKS = ("%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 
 
-@dataclass(frozen=True)
-class Run:
-    """One allocation. A requeued job has several."""
-
+class Run(NamedTuple):
+    job_id: str
     cluster: str | None
-    user: str | None
-    name: str | None
-    gpus: int | None
-    started_at: datetime | None
-    ended_at: datetime | None
-    nodes: str
+    allocation: Allocation
 
     def distance(self, time: datetime) -> timedelta:
-        return max((self.started_at or time) - time, time - (self.ended_at or time), timedelta())
+        own = self.allocation
+        return max((own.started_at or time) - time, time - (own.ended_at or time), timedelta())
 
 
 @dataclass(frozen=True)
@@ -78,20 +75,34 @@ def read(path: str | os.PathLike[str], zone: tzinfo | None) -> Accounting:
             InputWarning,
             stacklevel=2,
         )
-    runs = defaultdict(list)
+    jobs: dict[tuple[str, str | None], dict[str, list[Allocation]]] = defaultdict(lambda: defaultdict(list))
+    aliases = defaultdict[tuple[str, str | None], list[str]](list)
     for line, row in rows.items():
-        run = Run(
-            row.get("cluster") or None,
-            row.get("user") or None,
-            row.get("jobname") or None,
-            _gpus(row.get("alloctres") or row.get("reqtres") or row.get("allocgres") or ""),
-            times.get(row.get("start", "")),
-            times.get(row.get("end", "")),
-            row.get("nodelist", ""),
-        )
-        for job_id in ids[line]:
-            runs[job_id].append(run)
+        job = fields.leader(ids[line][0]), row.get("cluster") or None
+        jobs[job][ids[line][0]].append(_allocation(row, times))
+        aliases[job] += [job[0], *ids[line]]
+    runs = defaultdict[str, list[Run]](list)
+    for job, components in jobs.items():
+        own = [Run(*job, it) for it in fields.runs([components[it] for it in sorted(components)])]
+        for job_id in dict.fromkeys(aliases[job]):
+            runs[job_id] += own
     return Accounting(os.fspath(path), dict(runs))
+
+
+def _allocation(row: dict[str, str], times: dict[str, datetime]) -> Allocation:
+    code, signal = fields.exit_status(row.get("exitcode", ""))
+    return Allocation(
+        fields.state(row.get("state", "")),
+        user=row.get("user") or None,
+        name=row.get("jobname") or None,
+        gpus=fields.gpus(row.get("alloctres") or row.get("reqtres") or row.get("allocgres") or ""),
+        nodes=fields.nodes(row.get("nodelist", "")),
+        started_at=times.get(row.get("start", "")),
+        ended_at=times.get(row.get("end", "")),
+        exit_code=code,
+        signal=signal,
+        failed_nodes=fields.nodes(row.get("failednode", "")),
+    )
 
 
 def _names(cells: Sequence[str]) -> list[str]:
@@ -136,12 +147,12 @@ def _cells(lines: Sequence[str], separator: str, names: Sequence[str]) -> Iterat
         yield number, cells
 
 
-def _job_ids(rows: _Rows) -> dict[int, set[str]]:
+def _job_ids(rows: _Rows) -> dict[int, list[str]]:
     """Those of each row that is a job's. `7.0` is a step of job 7, unless a spreadsheet has made it of `7`."""
     plain = {row.get(column) for row in rows.values() for column in _IDS}
     found = {}
     for line, row in rows.items():
-        ids = set()
+        ids = []
         for text in (row.get(column, "").strip("='\"") for column in _IDS):
             if re.fullmatch(r"\d[.,]?\d*[eE]\+\d+", text):
                 raise ValueError(
@@ -152,18 +163,10 @@ def _job_ids(rows: _Rows) -> dict[int, set[str]]:
             number = re.sub(r"[.,]0+$", "", text)
             is_step = number != text and (number in plain or row.get("user") == "")
             if re.fullmatch(r"\d[\d_+]*", number) and not is_step:
-                ids.add(number)
+                ids.append(number)
         if ids:
             found[line] = ids
     return found
-
-
-def _gpus(resources: str) -> int | None:
-    # The total comes with the count of each type, or the types come alone.
-    counts = re.findall(r"gres/gpu=(\d{1,7})", resources) or re.findall(
-        r"gpu(?::[^=,:]+)?[=:](\d{1,7})\b", resources
-    )
-    return sum(map(int, counts)) or None
 
 
 def _times(rows: _Rows, zone: tzinfo | None) -> dict[str, datetime]:

@@ -11,7 +11,7 @@ from itertools import pairwise
 from operator import itemgetter
 from pathlib import Path
 
-from ddptrace.inputs import rotation
+from ddptrace.inputs import owners, rotation
 
 STDIN = "-"
 PathLike = str | os.PathLike[str]
@@ -34,6 +34,8 @@ class Input:
     """What it is a member of. Its path then goes on from the archive's, as if that were a folder."""
     is_gone: bool = False
     """Whether only the collector still has its text. The path may hold another."""
+    owner: int | None = None
+    """The user who chose its path, if that is another. It is then read only if it is that user's own."""
 
     @property
     def file(self) -> Input:
@@ -42,13 +44,15 @@ class Input:
 
     def member(self, name: str) -> Input:
         given = self.given and f"{self.given}/{name}"
-        return Input(f"{self.path}/{name}", named=False, state=self.state, given=given, archive=self)
+        return Input(
+            f"{self.path}/{name}", named=False, state=self.state, given=given, archive=self, owner=self.owner
+        )
 
     def absolute(self) -> Input:
         return replace(self, path=os.fsdecode(self.location), given=self.path)
 
     def refreshed(self) -> Input:
-        return replace(examine(self.path, named=self.named), given=self.given)
+        return replace(examine(self.path, named=self.named, owner=self.owner), given=self.given)
 
     @cached_property
     def location(self) -> bytes:
@@ -72,15 +76,15 @@ def as_text(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def examine(path: str, *, named: bool) -> Input:
+def examine(path: str, *, named: bool, owner: int | None = None) -> Input:
     try:
-        status = None if path == STDIN else os.stat(path)
+        status = None if path == STDIN else owners.status(path, owner)
     except (OSError, ValueError):
         status = None
     if status is None:
-        return Input(path, named, identity=path)
+        return Input(path, named, identity=path, owner=owner)
     state = (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
-    return Input(path, named, state=state, identity=(status.st_dev, status.st_ino))
+    return Input(path, named, state=state, identity=(status.st_dev, status.st_ino), owner=owner)
 
 
 def ordered(inputs: Iterable[Input]) -> list[Input]:

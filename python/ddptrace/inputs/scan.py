@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from ddptrace import _core
 from ddptrace.catalogue import DUMP, EXCEPTION, STACK, UNKNOWN_ERROR, Catalogue, Signature
+from ddptrace.inputs import owners
 from ddptrace.inputs.dumps import USUAL_PREFIXES, Dump, parse_name
 from ddptrace.inputs.files import Input
 from ddptrace.inputs.series import Series, Stamp, stamp
@@ -235,7 +236,7 @@ class Source:
             return False
         if self.piped:
             return mark in self.piped.begins_with
-        return _core.holds(os.fsdecode(self.input.location), *mark)
+        return _core.holds(os.fsdecode(self.input.location), *mark, owners.credentials(self.input.owner))
 
 
 class Scan:

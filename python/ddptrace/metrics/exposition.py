@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from statistics import median
 from typing import get_args
 
@@ -36,7 +37,7 @@ _PRESET: dict[str, Sequence[str]] = {
     "collectives": _OPS,
     "collective_bytes": _OPS,
     "nccl_warnings": [],
-    "errors": ["read", "diagnosis", "store", "checkpoint"],
+    "errors": ["read", "diagnosis", "store", "checkpoint", "slurm"],
 }
 _RESERVED = {"job", "instance", "cluster"} | {it for metric in METRICS.values() for it in metric.labels} - {
     HOST
@@ -124,6 +125,9 @@ def _of_job(job: JobStatus) -> Iterator[Sample]:
     own = (job.job_id, job.job_key)
     yield "job_state", (*own, job.state), 1
     yield "job_gpus", own, job.gpus or None
+    yield "job_allocated", own, job.is_allocated or None
+    yield "job_pause", (*own, job.pause), 1 if job.pause else None
+    yield from (("job_lead", (*own, *it), 1) for it in islice(_leads(job), job.state == "stalled"))
     yield "job_collectives", own, job.collectives
     yield "job_rank_lag", own, job.lag
     yield "job_last_progress_timestamp_seconds", own, job.last_progress
@@ -140,6 +144,21 @@ def _of_job(job: JobStatus) -> Iterator[Sample]:
         )
         yield "job_verdict_timestamp_seconds", own, job.failed_at
         yield "job_verdict_settled", own, job.is_settled
+
+
+def _leads(job: JobStatus) -> Iterator[tuple[str, str | None, int | None]]:
+    """The best first. None quotes the log, since anyone may read the metrics."""
+    yield from (("behind", it.host, it.rank) for it in job.laggards)
+    findings = [it for it in (job.report.findings if job.report else ()) if not it.is_over]
+    named = [it for it in findings if it.kind == "possible_hang" and (it.ranks or it.hosts)]
+    for it in [*named, *(it for it in findings if it.kind == "unexplained_error")]:
+        yield (
+            (it.kind, next(iter(it.hosts), None), next(iter(it.ranks), None))
+            if it in named
+            else (it.kind, None, None)
+        )
+    if job.pause:
+        yield job.pause, None, None
 
 
 def _of_training(own: tuple[str, str], report: Report) -> Iterator[Sample]:

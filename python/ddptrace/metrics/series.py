@@ -39,7 +39,13 @@ METRICS = {
     "nccl_warnings": _counter(("kind",), "NCCL WARN lines, by the signature that knows them.", live=True),
     "jobs": _gauge(("state",), "Recent jobs."),
     "job_state": _gauge((*_JOB, "state"), "1 for the state of a recent job."),
-    "job_gpus": _gauge(_JOB, "Its size, if its logs state it."),
+    "job_gpus": _gauge(_JOB, "Its size, if its logs or Slurm state it."),
+    "job_allocated": _gauge(_JOB, "1 while Slurm says that it is running, with `--slurm`.", live=True),
+    "job_pause": _gauge(
+        (*_JOB, "kind"),
+        "1 for a `checkpoint`, an `evaluation` or a `compile` that its log has announced.",
+        live=True,
+    ),
     "job_step": _gauge(_JOB, "The furthest training step that it has logged."),
     "job_step_seconds": _gauge(_JOB, "The median time of its latest steps."),
     "job_checkpoint_step": _gauge(_JOB, "The step of the checkpoint to resume from."),
@@ -65,6 +71,11 @@ METRICS = {
     "job_rank_behind": _gauge(
         (*_JOB, HOST, "rank"),
         "In a stalled job, by how many collectives a rank is behind. Four at most.",
+        live=True,
+    ),
+    "job_lead": _gauge(
+        (*_JOB, "kind", HOST, "rank"),
+        "In a stalled job, 1 for where to look first: `behind`, `possible_hang`, `unexplained_error`, or its pause.",
         live=True,
     ),
     "host_faults": _gauge((HOST,), "Faults of the infrastructure blamed on a host in the last 30 days."),

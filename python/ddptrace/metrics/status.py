@@ -44,6 +44,9 @@ class JobStatus:
     last_progress: float | None = None
     laggards: Sequence[Laggard] = ()
     report: Report | None = None
+    is_allocated: bool = False
+    """Whether the scheduler says that it is running."""
+    pause: str | None = None
 
 
 @dataclass(frozen=True)

@@ -97,3 +97,7 @@ class Detail:
     curve: Curve | None = None
     stacks: tuple[Branch, ...] = ()
     lateness: tuple[Lateness, ...] = ()
+    patience: float | None = None
+    """The seconds without progress that would be a stall."""
+    is_certain: bool = True
+    """Whether the logs prove its failure. With `patience`, this lets a scheduler's word be weighed later."""

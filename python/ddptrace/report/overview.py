@@ -14,6 +14,7 @@ from ddptrace.wording import phrases
 
 _WIDEST_CELL = 32
 _MOST_FILES = 3
+_MAYBE_ONE = " If these files are all one job, add --job NAME."
 
 
 def render(reports: Sequence[Report], screen: Screen, *, is_stored: bool) -> str:
@@ -25,7 +26,7 @@ def render(reports: Sequence[Report], screen: Screen, *, is_stored: bool) -> str
             screen.paint(header, "2"),
             *(shorten(row, screen.width) for row in rows),
             "",
-            f"{len(reports):,} jobs, {len(failed):,} failed. If these files are all one job, add --job NAME.",
+            f"{len(reports):,} jobs, {len(failed):,} failed.{'' if example.allocation else _MAYBE_ONE}",
             inert(_hint(example, reports, is_stored=is_stored)),
         ]
     )
@@ -46,6 +47,8 @@ def _row(report: Report) -> tuple[str, ...]:
 def _hint(example: Report, reports: Sequence[Report], *, is_stored: bool) -> str:
     if is_stored:
         return f"To see one in full: ddptrace show {shlex.quote(example.job_id)}"
+    if example.allocation:
+        return f"To see one in full: ddptrace diagnose --slurm {example.job_id}"
     if not os.path.isfile(example.files[0]):  # noqa: PTH113 (Path.is_file raises on some errors)
         return f"To see one in full, add --only {shlex.quote(example.job_id)}"
     return f"To see one in full, give its files: ddptrace diagnose {_arguments(example, reports)}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from ddptrace.model import Progress, Report
+from ddptrace.model import Allocation, Progress, Report
 from ddptrace.wording import phrases
 
 PARTS = {
@@ -23,6 +23,8 @@ _SMALLEST_SHARE, _FEWEST_HOURS = 0.005, 0.1
 
 def facts(report: Report) -> Iterator[tuple[str, str]]:
     """Each with its label."""
+    if report.allocation:
+        yield "slurm", _allocated(report.allocation)
     if report.progress:
         yield "progress", _came(report.progress)
         if report.state in ("failed", "cancelled") or any(it.kind == "nan_loss" for it in report.findings):
@@ -50,6 +52,18 @@ def time_spent(report: Report) -> dict[str, float]:
     known = [it.time_spent for it in (*report.earlier_attempts, report) if it.time_spent]
     parts = {name: sum(getattr(it, name) or 0 for it in known) for name in PARTS}
     return {name: seconds for name, seconds in parts.items() if seconds > 0}
+
+
+def _allocated(run: Allocation) -> str:
+    seconds = run.started_at and run.ended_at and (run.ended_at - run.started_at).total_seconds()
+    parts = [
+        run.state and f"{run.state}{f' after {phrases.duration(seconds)}' if seconds else ''}",
+        run.exit_code and f"exit code {run.exit_code}",
+        run.nodes and f"{phrases.counted(run.gpus, 'GPU') if run.gpus else 'ran'} on {run.nodes}",
+        run.user and f"user {run.user}",
+        run.restarts and f"after {phrases.counted(run.restarts, 'restart')}",
+    ]
+    return ", ".join(it for it in parts if it and isinstance(it, str))
 
 
 def _came(own: Progress) -> str:

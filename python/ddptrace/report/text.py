@@ -19,7 +19,7 @@ _BOLD, _DIM, _RED, _GREEN = "1", "2", "1;31", "1;32"
 
 
 def title(report: Report) -> str:
-    return "cancelled" if report.state == "cancelled" else CAUSES[report.verdict.cause].title
+    return report.state if report.state in ("cancelled", "stalled") else CAUSES[report.verdict.cause].title
 
 
 def job(report: Report, screen: Screen, more: Sequence[tuple[str, str]] = ()) -> str:
@@ -32,7 +32,9 @@ def job(report: Report, screen: Screen, more: Sequence[tuple[str, str]] = ()) ->
             screen.paint(inert(f"job {report.job_id}{attempt}"), _BOLD),
             screen.paint(
                 title(report),
-                {"failed": _RED, "cancelled": _BOLD}.get(report.state, _BOLD if report.findings else _GREEN),
+                {"failed": _RED, "stalled": _RED, "cancelled": _BOLD}.get(
+                    report.state, _BOLD if report.findings else _GREEN
+                ),
             ),
             inert(f"({verdict.confidence} confidence{doubt})"),
         ]
@@ -107,7 +109,7 @@ def _details(report: Report, screen: Screen) -> Iterator[tuple[str, list[str]]]:
 
 
 def _shared_folder(files: Sequence[str]) -> str:
-    first, last = min(files), max(files)
+    first, last = min(files, default=""), max(files, default="")
     shared = "".join(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False)))
     return shared[: shared.rfind("/") + 1]
 
@@ -145,6 +147,8 @@ def _earlier(attempts: Sequence[Report], screen: Screen) -> list[str]:
 
 
 def coverage(report: Report) -> str:
+    if not report.files:
+        return "no log"
     coverage, folder = report.coverage, _shared_folder(report.files)
     files = (
         report.files[0]

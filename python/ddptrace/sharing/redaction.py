@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from ddptrace.diagnosis import engine
 from ddptrace.diagnosis.reports import Diagnosis, diagnose
+from ddptrace.diagnosis.scheduled import Reading
 from ddptrace.inputs.scan import Scan, Source
 from ddptrace.jobs.grouping import Job
 from ddptrace.model import Report
@@ -33,6 +34,13 @@ def run(paths: Iterable[str], options: engine.Options, messages: Messages) -> tu
     names = StandIns()
     learn_jobs(names, scan, jobs, found)
     return [it.report for it in found], names
+
+
+def names_of(readings: Sequence[Reading]) -> StandIns:
+    """They are of one scan."""
+    names = StandIns()
+    learn_jobs(names, readings[0].scan, [it.job for it in readings], [it.diagnosis for it in readings])
+    return names
 
 
 def learn_jobs(names: StandIns, scan: Scan, jobs: Sequence[Job], found: Sequence[Diagnosis]) -> None:

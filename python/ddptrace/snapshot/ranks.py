@@ -41,7 +41,7 @@ _FIRST_SPECIAL_STEP = 0xFFFFFFF0
 # Known by name too, since a launcher has no ranks below it while it waits for the other hosts.
 _NO_RANKS = re.compile(
     r"torchrun|torch\.distributed\.(?:run|launch)|deepspeed(?:\.launcher\.\w+)?|accelerate(?:\.commands\.\w+)?"
-    r"|ddptrace|from multiprocessing\..*"
+    r"|ddptrace(?:\.[\w.]+)?|from multiprocessing\..*"
 )
 
 
@@ -116,6 +116,13 @@ def of_job(job: str | None) -> list[RankProcess]:
             "or name the processes with --pid"
         )
     return _of_one_job(chosen)
+
+
+def of_jobs(ids: Sequence[str]) -> list[RankProcess]:
+    """The user's ranks on this host that have any of these ids, in whatever step."""
+    everyone, users = processes.running(), processes.own_users()
+    found = _ranks_among((it for it in everyone.values() if it.user in users), everyone)
+    return [it for it in found if not set(ids).isdisjoint(it.place.job[:1])]
 
 
 def with_pids(pids: Sequence[int]) -> list[RankProcess]:

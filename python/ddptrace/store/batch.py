@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import Protocol
 
 import polars as pl
 
@@ -17,7 +18,7 @@ from ddptrace.inputs.scan import Scan
 from ddptrace.store import calls, catalog, continuation, history, layout, links, matching, segments, steps
 from ddptrace.store.catalog import Catalog
 from ddptrace.store.entries import Entry, Log
-from ddptrace.store.history import History, Plan
+from ddptrace.store.history import Plan
 from ddptrace.store.rows import Rows, Tables
 from ddptrace.store.schemas import SMALL_TABLES
 from ddptrace.store.writer import Writer
@@ -49,10 +50,19 @@ class _Item:
         return self.plan.continued is not None or (has_stored_calls and not self.has_fresh_calls)
 
 
+class Basis(Protocol):
+    """The catalog that some plans were made on."""
+
+    @property
+    def catalog(self) -> Catalog: ...
+
+    def is_outdated_by(self, catalog: Catalog) -> bool: ...
+
+
 class Batch:
     """Jobs that are committed together. No two may change one entry, unless they divide it between them."""
 
-    def __init__(self, engine: Engine, planned_on: History) -> None:
+    def __init__(self, engine: Engine, planned_on: Basis) -> None:
         self._engine, self._history = engine, planned_on
         self._items: list[_Item] = []
         self._noted: dict[str, Entry] = {}
@@ -73,11 +83,8 @@ class Batch:
         first = continuation.first_attempt(plan, plan.continued) if plan.continued else plan.first_attempt
         diagnosis, now = diagnose(scan, plan.job, self._engine.zone, first), datetime.now(timezone.utc)
         ingested_at = min((it.entry.ingested_at for it in plan.replaced), default=now)
-        reports = [*diagnosis.report.earlier_attempts, diagnosis.report]
-        return [
-            Rows(evidence, report, plan.choices.cluster, ingested_at)
-            for evidence, report in zip(diagnosis.attempts, reports, strict=True)
-        ]
+        attempts = zip(diagnosis.attempts, diagnosis.reports, diagnosis.spans, strict=True)
+        return [Rows(*it, plan.choices.cluster, ingested_at) for it in attempts]
 
     def add(self, scan: Scan, plan: Plan, attempts: list[Rows], *, collectives: bool) -> None:
         """Without `collectives`, those that are stored stay."""
@@ -169,7 +176,7 @@ class Batch:
             home=plan.home,
             subject=job.subject,
             choices=plan.choices,
-            is_open=True,
+            is_open=plan.is_open,
             first_attempt=plan.first_attempt,
             end_attempt=item.attempts[-1].attempt + 1,
             ingested_at=item.attempts[0].ingested_at,
@@ -183,6 +190,8 @@ class Batch:
             logs=logs,
             copies=copies,
             links=sorted(known),
+            run_started_at=plan.run.started_at if plan.run else None,
+            run_state=plan.run.state if plan.run else None,
         )
 
     def _with_copies(self, old: Catalog) -> list[Entry]:

@@ -14,7 +14,7 @@ import polars as pl
 
 from ddptrace.catalogue import SiteFile
 from ddptrace.errors import Error
-from ddptrace.store import layout
+from ddptrace.store import layout, retention
 from ddptrace.store.entries import Choices, Entry, Log
 from ddptrace.store.schemas import SUMMARY_TABLES, TABLES
 
@@ -32,10 +32,10 @@ _LOG_TYPES: dict[str, Any] = {
 _LOG = pl.Struct({name: _LOG_TYPES.get(name, pl.Int64) for name in Log._fields})
 _SCHEMA: dict[str, Any] = {
     **dict.fromkeys(["stamp", "job_key", "job_id", "cluster", "home", "subject"], pl.String),
-    **dict.fromkeys(["date", "summary", "calls"], pl.String),
+    **dict.fromkeys(["date", "summary", "calls", "run_state"], pl.String),
     **dict.fromkeys(["is_open", "lacks_calls"], pl.Boolean),
     **dict.fromkeys(["first_attempt", "end_attempt", "call_rows"], pl.Int64),
-    **dict.fromkeys(["ingested_at", "time"], pl.Datetime("us", "UTC")),
+    **dict.fromkeys(["ingested_at", "time", "run_started_at"], pl.Datetime("us", "UTC")),
     "choices": pl.Struct(dict.fromkeys(Choices._fields, pl.String)),
     **dict.fromkeys(["logs", "copies"], pl.List(_LOG)),
     "links": pl.List(pl.Int64),
@@ -125,7 +125,9 @@ class Catalog:
             metadata = pl.read_parquet_metadata(io.BytesIO(data))
             header, sites = Header.of(metadata, root), json.loads(metadata.get(_SIGNATURES, "{}"))
             signatures = {name: [(it["name"], it["text"]) for it in site] for name, site in sites.items()}
-            return Catalog(pl.read_parquet(data), json.loads(metadata[_RETIRED]), signatures, header)
+            frame, ages = pl.read_parquet(data), retention.noted(root, data)
+            frame = ages.applied_to_whole_segments(frame) if ages else frame
+            return Catalog(frame, json.loads(metadata[_RETIRED]), signatures, header)
 
     def to_bytes(self) -> bytes:
         used = set(self.frame["choices"].struct.field("signatures").unique())

@@ -41,6 +41,8 @@ class Log(NamedTuple):
     """The marks that it had before it grew, by which a backup of it is known."""
     is_gone: bool = False
     """Whether the latest reading did without it, and kept the rows that it had given."""
+    owner: int | None = None
+    """The user who chose its path, if that is another."""
 
     @staticmethod
     def of(source: Source) -> Log:
@@ -60,6 +62,7 @@ class Log(NamedTuple):
             pipe_digest=source.piped.digest if source.piped else None,
             is_distinctive=source.is_distinctive,
             has_init=source.has_init,
+            owner=source.input.owner,
         )
 
     def at(self, source: Source) -> Log:
@@ -143,6 +146,9 @@ class Entry:
     """Files that are known to hold nothing that `logs` did not."""
     links: list[int]
     """Hashes of what could tie another file to this job."""
+    run_started_at: datetime | None = None
+    run_state: str | None = None
+    """Where a scheduler gave the job, an entry is one of its runs."""
 
     @cached_property
     def states(self) -> set[tuple[bytes, int, int]]:

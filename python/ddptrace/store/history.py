@@ -18,6 +18,7 @@ from ddptrace.inputs.files import Input
 from ddptrace.inputs.scan import Source
 from ddptrace.jobs.grouping import Job
 from ddptrace.jobs.names import Name
+from ddptrace.model import Allocation
 from ddptrace.store import links, matching, reshaping
 from ddptrace.store.catalog import Catalog
 from ddptrace.store.entries import UNKNOWN_SIGNATURES, Choices, Entry, Log
@@ -59,6 +60,9 @@ class Plan:
     """The job's files that are not among its sources."""
     is_split: bool
     """Whether a replaced entry's other files are now other jobs."""
+    run: Allocation | None = None
+    """The scheduler's, if the job came from one."""
+    is_open: bool = True
 
     @cached_property
     def origins(self) -> dict[Source, Log]:

@@ -229,6 +229,9 @@ class Ingest:
         if not plan.replaced:
             return True
         (match,) = plan.replaced
+        if match.entry.run_state:
+            # The logs alone know less than the scheduler did.
+            return True
         is_mere_copy = match.is_moved and any(map(matching.is_in_place, match.unseen))
         is_elsewhere_or_less = match.is_moved or plan.continued is not None
         return is_mere_copy or (is_elsewhere_or_less and self._is_complete(match.entry))

@@ -7,6 +7,7 @@ segments/<segment>.<table>          rows of some jobs, never changed
 replaced/<table>/                   a table's folder as it was before the last write
 staging/                            files being written; a stray file inside a table would break readers
 lock, pending                       the writers' lock; a sign that the tables may lag behind the catalog
+dropping                            on a full disk, which segments are dropped; see retention.py
 collector/                          the state of `serve`, unless it is told to keep that elsewhere
 """
 
@@ -30,7 +31,7 @@ METADATA = {VERSION_KEY: str(FORMAT_VERSION)}
 
 READ_NAMES = (FORMAT_FILE, audience.FILE, "catalog", "segments", *TABLES)
 """What a reader needs, at the top of a store."""
-WORK_NAMES = ("replaced", "staging", "lock", "pending", "collector")
+WORK_NAMES = ("replaced", "staging", "lock", "pending", "dropping", "collector")
 
 _SEGMENT = re.compile(r"[0-9a-f]{16}(-[0-9a-f]{8})?\.[a-z_]+")
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ddptrace import _core
-from ddptrace.inputs import rotation
+from ddptrace.inputs import owners, rotation
 from ddptrace.inputs.files import Input, examine, holder
 from ddptrace.inputs.scan import Mark, Source
 from ddptrace.jobs.grouping import Job
@@ -59,7 +59,11 @@ def is_in_place(log: Log) -> bool:
 
 def _holds(log: Log, mark: Mark, path: str | None = None) -> bool:
     path = path or os.fsdecode(log.path)
-    return not log.is_piped and holder(path) is not None and _core.holds(path, *mark)
+    return (
+        not log.is_piped
+        and holder(path) is not None
+        and _core.holds(path, *mark, owners.credentials(log.owner))
+    )
 
 
 def has_place(source: Source) -> bool:
@@ -79,12 +83,12 @@ def _files(log: Log) -> list[Input]:
         return []
     if (file := holder(path)) not in (path, None):
         label = log.label.removesuffix(log.path[len(os.fsencode(file)) :].decode(errors="backslashreplace"))
-        return [replace(examine(file, named=True), given=label)]
-    here = [replace(examine(path, named=False), given=log.label)] if file else []
+        return [replace(examine(file, named=True, owner=log.owner), given=label)]
+    here = [replace(examine(path, named=False, owner=log.owner), given=log.label)] if file else []
     if not log.length or any(it.state == (log.size, log.modified_ns) or is_in_place(log) for it in here):
         return here
     pieces = (it for it in rotation.pieces(path) if it != path and _holds(log, log.mark, it))
-    return here + [examine(it, named=False) for it in pieces][:1]
+    return here + [examine(it, named=False, owner=log.owner) for it in pieces][:1]
 
 
 def _endings(path: bytes) -> Iterator[str]:

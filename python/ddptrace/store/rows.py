@@ -12,10 +12,12 @@ from ddptrace import _core
 from ddptrace.diagnosis.evidence import AttemptEvidence
 from ddptrace.inputs import series
 from ddptrace.jobs.identity import Rank, is_address
-from ddptrace.model import Finding, Report, TimeSpent
+from ddptrace.model import Allocation, Finding, Report, TimeSpent
 from ddptrace.report import json
 from ddptrace.store.segments import Row
 from ddptrace.timeline import size
+from ddptrace.timeline.span import Span
+from ddptrace.wording import phrases
 
 Tables = dict[str, list[Row]]
 
@@ -32,14 +34,35 @@ def spent_columns(spent: TimeSpent | None) -> Row:
     return {f"{it.name}_seconds": spent and getattr(spent, it.name) for it in fields(TimeSpent)}
 
 
+def verdict_columns(report: Report) -> Row:
+    """Those of `jobs` that follow from its verdict."""
+    verdict = report.verdict
+    named = {it.host for it in verdict.culprits if it.host}
+    addresses = {it for it in named if is_address(it) and verdict.owner == "infrastructure"}
+    return {
+        "state": report.state,
+        **{name: getattr(verdict, name) for name in ("cause", "confidence", "summary", "owner", "action")},
+        "culprit_ranks": [it.rank for it in verdict.culprits if it.rank is not None],
+        "culprit_hosts": sorted(named),
+        "exclude_hosts": list(verdict.exclude_hosts),
+        "blamed_hosts": sorted({*addresses, *verdict.exclude_hosts}),
+        "report": json.compact(report),
+    }
+
+
 class Rows:
     def __init__(
-        self, evidence: AttemptEvidence, report: Report, cluster: str | None, ingested_at: datetime
+        self,
+        evidence: AttemptEvidence,
+        report: Report,
+        span: Span,
+        cluster: str | None,
+        ingested_at: datetime,
     ) -> None:
         log, self._outcomes, self._standing = evidence.log, evidence.outcomes, evidence.standing
         self.log, self.attempt, self._cluster, self.ingested_at = log, report.attempt, cluster, ingested_at
         self._utc = evidence.clocks.utc
-        self._times = times = evidence.times.span(report.verdict.cause, report.state)
+        self._times = times = span
         self.time = times.ended_at or times.last_progress_at or times.started_at or evidence.clocks.written
         self.lost_gpu_hours = lost_gpu_hours(
             report.state, report.gpus, times.last_progress_at, times.ended_at
@@ -95,31 +118,21 @@ class Rows:
         return round(time.timestamp() * 10**6) - stamp.micros + (stamp.zone or 0) * 60 * 10**6
 
     def _jobs(self) -> Iterator[Row]:
-        report, verdict = self._report, self._report.verdict
+        report = self._report
         times, progress = self._times, report.progress
-        named = {it.host for it in verdict.culprits if it.host}
-        blamed = {it for it in named if is_address(it) and verdict.owner == "infrastructure"}
-        blamed |= set(verdict.exclude_hosts)
+        run, columns = report.allocation or Allocation(None), verdict_columns(report)
+        titles = filter(None, (it.name.title for it in self.log.attempt.runs))
         yield {
-            "state": report.state,
-            "cause": verdict.cause,
-            "confidence": verdict.confidence,
-            "summary": verdict.summary,
-            "owner": verdict.owner,
-            "action": verdict.action,
-            "culprit_ranks": [it.rank for it in verdict.culprits if it.rank is not None],
-            "culprit_hosts": sorted(named),
-            "exclude_hosts": list(verdict.exclude_hosts),
-            "blamed_hosts": sorted(blamed),
-            "hosts": sorted(size.hosts(self.log) | blamed),
+            **columns,
+            "hosts": sorted({*(phrases.hosts(run.nodes) or size.hosts(self.log)), *columns["blamed_hosts"]}),
+            "user": run.user,
             **vars(report.coverage),
             "collectives": report.collectives,
             "files": list(report.files),
             "ingested_at": self.ingested_at,
-            "report": json.compact(report),
             "detail": report.detail and json.compact(report.detail),
             "cluster": self._cluster,
-            "name": min(filter(None, (run.name.title for run in self.log.attempt.runs)), default=None),
+            "name": run.name or min(titles, default=None),
             "gpus": report.gpus,
             **vars(times),
             "time": self.time,

@@ -12,6 +12,7 @@ import os
 import re
 import secrets
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from ddptrace.store.schemas import TABLES
 
 # Format 1 had a folder for each date, and one called `empty`.
 _OWN_NAME = re.compile(r"(\d{4}-\d\d-\d\d|empty)(-[0-9a-f-]+\.parquet)?")
+_SEGMENT = re.compile(r"\d{4}-\d\d-\d\d-([0-9a-f]{16})-[0-9a-f]{8}\.parquet$")
 _OWN_FILE = re.compile(r"([0-9a-f-]{16,}|empty[0-9a-f-]*)\.parquet")
 
 
@@ -75,6 +77,17 @@ def clear_replaced(root: Path, table: str) -> None:
             path.rename(back)
     with suppress(FileNotFoundError):
         old.rmdir()
+
+
+def remove_others(root: Path, table: str, kept: Collection[str]) -> None:
+    """Removes the second names of all but these segments, without which their room is not freed."""
+    for path in _entries(root / table):
+        if (
+            _OWN_NAME.fullmatch(path.name)
+            and (segment := _SEGMENT.match(path.name))
+            and segment[1] not in kept
+        ):
+            path.unlink()
 
 
 def _entries(folder: Path) -> list[Path]:

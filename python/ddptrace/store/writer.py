@@ -17,7 +17,7 @@ import polars as pl
 from ddptrace.errors import Error
 from ddptrace.outputs import audience, disk
 from ddptrace.outputs.audience import PRIVATE, Audience
-from ddptrace.store import catalog, layout, tables, upgrade
+from ddptrace.store import catalog, layout, retention, tables, upgrade
 from ddptrace.store.catalog import Catalog
 from ddptrace.store.schemas import TABLES
 from ddptrace.wording import phrases
@@ -32,6 +32,10 @@ _HARMLESS = ("lost+found", ".DS_Store", disk.STAGED_PREFIX)
 
 class BusyError(Error):
     """It is worth trying again later."""
+
+
+class FullError(Error):
+    """The disk, or the quota, has no room."""
 
 
 class Writer:
@@ -189,6 +193,8 @@ class Writer:
         for path in (self.root / "segments").iterdir():
             if path.stem not in kept and layout.is_segment(path):
                 path.unlink()
+        if not retention.noted(self.root, (self.root / catalog.FILE).read_bytes()):
+            (self.root / retention.LINK).unlink(missing_ok=True)
         (self.root / "pending").unlink()
 
     @contextmanager
@@ -203,4 +209,8 @@ class Writer:
                 if isinstance(error, FileExistsError)
                 else getattr(error, "strerror", None)
             )
-            raise Error(f"{self.root}: cannot write the store: {cause or error}") from None
+            # polars gives only a text.
+            is_full = re.search("No space left|quota exceeded", str(error))
+            raise (FullError if is_full else Error)(
+                f"{self.root}: cannot write the store: {cause or error}"
+            ) from None

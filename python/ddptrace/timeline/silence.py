@@ -6,13 +6,16 @@ from datetime import datetime
 from typing import NamedTuple
 
 from ddptrace.inputs.training import Step, Training
+from ddptrace.timeline import pauses
 from ddptrace.timeline.attempt_log import AttemptLog
 from ddptrace.timeline.progress import TrainingLog
 from ddptrace.timeline.span import Times
 from ddptrace.wording.patterns import lazy
 
-# In seconds. A first evaluation can take longer than the first, and a first checkpoint longer than the second.
-_SHORTEST, _WHILE_SAVING = 180, 1800
+SURE_SECONDS = 1800
+"""A shorter silence may be an evaluation that logs nothing."""
+# In seconds: the shortest silence that is a stall, and the same after the log has announced a long task.
+_SHORTEST, _ANNOUNCED = 180, 1800
 _GAPS, _PAUSES = 10, 3
 _FEWEST_STEPS = 3
 # What `print` holds back, and loses when its process is killed. A logger flushes every line.
@@ -29,17 +32,27 @@ class Silence(NamedTuple):
 
 def before(end: datetime | None, log: AttemptLog, training: TrainingLog, times: Times) -> Silence | None:
     own, last = training.steps, training.reached
-    if not (end and own and last and own.opening and last.time and own.seconds_per_step and times.last_work):
+    if not (end and own and last and own.seconds_per_step and times.last_work):
         return None
-    seconds, usual = (end - times.last_work).total_seconds(), own.seconds_per_step * own.stride
-    is_saving = any(not it.is_finished for it in training.checkpoints()[-1:])
-    patience = max(_WHILE_SAVING if is_saving else _SHORTEST, _GAPS * usual, _PAUSES * own.longest_pause)
+    seconds = (end - times.last_work).total_seconds()
+    longest = patience(log, training) if seconds > _SHORTEST else None
+    return (
+        Silence(seconds, last, own.seconds_per_step * own.stride) if longest and seconds > longest else None
+    )
+
+
+def patience(log: AttemptLog, training: TrainingLog) -> float | None:
+    """The longest silence that is no stall, in seconds. None where no silence would show one."""
+    own, last = training.steps, training.reached
+    if not (own and last and own.opening and last.time and own.seconds_per_step):
+        return None
     is_under_way = last.position - own.opening.position >= (_FEWEST_STEPS - 1) * own.stride
-    if seconds <= patience or not is_under_way or training.has_reached_total or _goes_on_untimed(log, own):
+    if not is_under_way or training.has_reached_total or _goes_on_untimed(log, own):
         return None
-    text = log.scan.excerpts([last.place])[0] or ""
-    is_buffered = not _IS_FLUSHED.search(text) and seconds < usual * _BUFFER_BYTES / (len(text) or 1)
-    return None if is_buffered else Silence(seconds, last, usual)
+    usual, text = own.seconds_per_step * own.stride, log.scan.excerpts([last.place])[0] or ""
+    buffered = 0 if _IS_FLUSHED.search(text) else usual * _BUFFER_BYTES / (len(text) or 1)
+    least = _ANNOUNCED if pauses.announced(log, training) else _SHORTEST
+    return max(least, _GAPS * usual, _PAUSES * own.longest_pause, buffered)
 
 
 def _goes_on_untimed(log: AttemptLog, own: Training) -> bool:

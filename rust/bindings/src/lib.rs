@@ -4,12 +4,13 @@ mod runner;
 mod tail;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::{IntoRawFd, RawFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use ddptrace_core::parse::time::{FURTHEST, Time};
 use ddptrace_core::place::Place;
-use ddptrace_core::read::{Mark, Source};
+use ddptrace_core::read::{Mark, Owner, Source};
 use ddptrace_core::steps::{Selection, Training};
 use ddptrace_core::{events, scan, sequence, simulate as simulator, table};
 use pyo3::prelude::*;
@@ -17,6 +18,13 @@ use pythonize::{depythonize, pythonize};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use runner::{Runner, convert};
+
+/// A user and its groups.
+type Credentials = (u32, Vec<u32>);
+
+fn owner((user, groups): Credentials) -> Arc<Owner> {
+    Arc::new(Owner { user, groups })
+}
 
 #[pyclass(frozen, module = "ddptrace._core")]
 struct Catalogue(Arc<events::Catalogue>);
@@ -52,7 +60,7 @@ impl Scan {
     fn new(
         py: Python,
         runner: &Runner,
-        files: Vec<(Option<PathBuf>, bool)>,
+        files: Vec<(Option<PathBuf>, bool, Option<Credentials>)>,
         catalogue: &Catalogue,
         arrange: Bound<PyAny>,
         known: BTreeSet<(u64, u64)>,
@@ -62,7 +70,8 @@ impl Scan {
         let known: Arc<[Mark]> = known.into_iter().map(|(length, digest)| Mark { length, digest }).collect();
         let sources = files
             .into_iter()
-            .map(|(path, named)| Source {
+            .map(|(path, named, credentials)| Source {
+                owner: credentials.map(owner),
                 path,
                 is_found: !named,
                 known: Arc::clone(&known),
@@ -245,8 +254,16 @@ fn time_of<'py>(py: Python<'py>, line: &str) -> PyResult<Bound<'py, PyAny>> {
 }
 
 #[pyfunction]
-fn holds(py: Python, path: PathBuf, length: u64, digest: u64) -> bool {
-    py.detach(|| Source::at(&path).begins_with(Mark { length, digest }))
+#[pyo3(signature = (path, length, digest, credentials=None))]
+fn holds(py: Python, path: PathBuf, length: u64, digest: u64, credentials: Option<Credentials>) -> bool {
+    py.detach(|| {
+        Source { owner: credentials.map(owner), ..Source::at(&path) }.begins_with(Mark { length, digest })
+    })
+}
+
+#[pyfunction]
+fn open_as(py: Python, path: PathBuf, credentials: Credentials) -> std::io::Result<RawFd> {
+    py.detach(|| owner(credentials).open(&path)).map(IntoRawFd::into_raw_fd)
 }
 
 #[pyfunction]
@@ -271,5 +288,5 @@ mod _core {
     #[pymodule_export]
     use super::tail::{Tail, is_archive, sniff};
     #[pymodule_export]
-    use super::{Alignment, Catalogue, Scan, exchange, holds, masked, simulate, time_of};
+    use super::{Alignment, Catalogue, Scan, exchange, holds, masked, open_as, simulate, time_of};
 }

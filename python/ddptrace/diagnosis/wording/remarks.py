@@ -44,12 +44,16 @@ def add(evidence: AttemptEvidence, verdict: Verdict) -> Verdict:
 def _with_training(evidence: AttemptEvidence, verdict: Verdict) -> Verdict:
     """A plain requeue is right only for a job that was well until it was stopped."""
     if verdict.action == "requeue" and evidence.training.nan and evidence.training.nan.is_open:
-        advice = "Do not just requeue: the job had stopped learning, and its latest checkpoints may hold NaN."
-        return replace(verdict, action="fix", owner="code", advice=(advice,))
+        return not_learning(verdict)
     if verdict.cause == "scheduler_kill" and evidence.clocks.is_in_doubt:
         doubt = "either Slurm's clock is in another zone, or the job hung for hours before this"
         return replace(verdict, confidence="medium", doubt=doubt)
     return verdict
+
+
+def not_learning(verdict: Verdict) -> Verdict:
+    advice = "Do not just requeue: the job had stopped learning, and its latest checkpoints may hold NaN."
+    return replace(verdict, action="fix", owner="code", advice=(advice,))
 
 
 def _with_stacks(evidence: AttemptEvidence, verdict: Verdict) -> Verdict:

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::layers::{Seen, Text, Visitor, Walk};
 use super::meter::Meter;
-use super::{MARKED, Mark, Problem};
+use super::{MARKED, Mark, Owner, Problem};
 use crate::control::Control;
 
 /// The default is standard input.
@@ -20,6 +20,8 @@ pub struct Source {
     pub is_found: bool,
     /// Texts that it may begin with, shortest first, in case it is a pipe.
     pub known: Arc<[Mark]>,
+    /// The user who chose its path, if that is another.
+    pub owner: Option<Arc<Owner>>,
 }
 
 impl Source {
@@ -35,11 +37,16 @@ impl Source {
 
     /// The size of a regular file. Anything else can be read only once.
     pub fn size(&self) -> Option<u64> {
-        self.path.as_ref()?.metadata().ok().filter(|found| found.is_file()).map(|found| found.len())
+        let found = match self.owner {
+            Some(_) => self.open().and_then(|it| it.metadata()),
+            None => self.path.as_ref()?.metadata(),
+        };
+        found.ok().filter(|found| found.is_file()).map(|found| found.len())
     }
 
     pub(super) fn open(&self) -> io::Result<File> {
-        File::open(self.path.as_ref().ok_or(io::ErrorKind::NotSeekable)?)
+        let path = self.path.as_ref().ok_or(io::ErrorKind::NotSeekable)?;
+        self.owner.as_ref().map_or_else(|| File::open(path), |owner| owner.open(path))
     }
 
     /// Shows `visitor` every text in the file.
@@ -48,7 +55,7 @@ impl Source {
         let meter = Meter::new(control, size);
         let mut walk =
             Walk { meter: &meter, visitor, is_impatient: self.is_found, members: 0, seen: Seen::Other };
-        match self.path.as_ref().map(File::open).transpose() {
+        match self.path.as_ref().map(|_| self.open()).transpose() {
             Ok(file) => {
                 let raw: Box<dyn Read> = file.as_ref().map_or(Box::new(io::stdin()), |file| Box::new(file));
                 walk.open(Box::new(meter.taking(raw)), file.as_ref().filter(|_| size.is_some()), whole, 0);

@@ -8,17 +8,15 @@ from ddptrace.diagnosis.evidence import AttemptEvidence
 from ddptrace.diagnosis.hypothesis import Directness, Hypothesis, Words
 from ddptrace.diagnosis.wording import steps
 from ddptrace.diagnosis.wording.citing import cite, cite_lines
+from ddptrace.timeline.silence import SURE_SECONDS
 from ddptrace.wording import phrases
-
-# A shorter silence may be an evaluation that logs nothing.
-_SURE_SECONDS = 1800
 
 
 def hypotheses(evidence: AttemptEvidence) -> Iterator[Hypothesis]:
     if not evidence.stall:
         return
     (silence, stop), log = evidence.stall, evidence.log
-    is_sure = silence.seconds >= _SURE_SECONDS
+    is_sure = silence.seconds >= SURE_SECONDS
 
     def words() -> Words:
         return Words(
