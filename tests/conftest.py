@@ -58,7 +58,11 @@ def program(name):
 
 
 def missing(name):
-    return (pytest.fail if os.environ.get("DDPTRACE_NO_SKIPS") else pytest.skip)(f"{name} is not installed")
+    return unavailable(f"{name} is not installed")
+
+
+def unavailable(reason):
+    return (pytest.fail if os.environ.get("DDPTRACE_NO_SKIPS") else pytest.skip)(reason)
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Seeded histories of writes, rotations, truncations and kills end as one batch run over the same bytes does."""
 
+import gzip
 import json
 import os
 import random
@@ -13,6 +14,7 @@ import pytest
 import ddptrace
 from ddptrace.simulate import simulate
 from stores import contents
+from torch_logs import BUG, OOM, steps, traceback
 
 FAULTS = ["none", "op", "count", "datatype", "skip", "extra", "leave-loop", "absent"]
 SEEDS = range(int(os.environ.get("DDPTRACE_SEEDS", "12")))
@@ -125,3 +127,77 @@ def test_a_long_job_is_trimmed_and_keeps_its_verdict(live, options):
     assert (ours["verdict"], ours["collectives"]) == (theirs["verdict"], theirs["collectives"])
     assert metrics("incidents_total") == (options["fault"] != "none")
     assert (saved or 0) < 2 * ours["collectives"] or "damage" in options, "untrimmed, a call takes two bytes"
+
+
+def crash(pick):
+    return "".join(f"{it}\n" for it in traceback(pick.randrange(8), OOM)).encode()
+
+
+def grows(live, pick, name):
+    live.write(name, crash(pick))
+
+
+def is_overwritten(live, pick, name):
+    live.write(name, steps(pick.randrange(3, 200)), crash(pick), mode="wb")
+
+
+def is_replaced(live, pick, name):
+    Path("logs", name).unlink()
+    for _ in range(pick.randrange(3)):
+        live.poll()
+    live.write(name, steps(pick.randrange(3, 200)), crash(pick))
+
+
+def is_requeued_with_the_same_text(live, pick, name):
+    """It crashes twice."""
+    text = crash(pick)
+    for _ in range(2):
+        if pick.random() < 0.5:
+            live.write(name, b"", mode="wb")
+            live.poll()
+        live.write(name, text, mode="wb")
+        live.settle()
+
+
+def comes_half_compressed(live, pick, name):
+    packed = gzip.compress("".join(f"{it}\n" for it in steps(300)).encode() + crash(pick))
+    cut = pick.randrange(1, len(packed))
+    for part in (packed[:cut], packed[cut:]):
+        live.write(f"{name.replace('slurm-', 'slurm-9')}.gz", part)
+        live.poll()
+
+
+def only_gains_chatter(live, _pick, name):
+    live.write(name, "cleaning up")
+
+
+CRASHES = {
+    grows: 1,
+    is_overwritten: 1,
+    is_replaced: 1,
+    is_requeued_with_the_same_text: 2,
+    comes_half_compressed: 1,
+    only_gains_chatter: 0,
+}
+
+
+@pytest.mark.parametrize("seed", SEEDS[:6])
+def test_beside_old_logs_no_crash_is_missed_and_none_is_made_up(live, seed):
+    pick = random.Random(seed)
+    names = {change: f"slurm-{100 + number}.out" for number, change in enumerate(CRASHES)}
+    for change, name in names.items():
+        has_failed = change is only_gains_chatter or (change is not grows and pick.random() < 0.5)
+        live.write(name, f"starting {name}", steps(40), traceback(0, BUG) if has_failed else [])
+        os.utime(Path("logs", name), (0, live.now - 7200))
+    live.wait()
+    count = 0
+    for change in pick.sample(list(CRASHES), len(CRASHES)):
+        if pick.random() < 0.3:
+            live.poll(100)
+            live.kill()
+        change(live, pick, names[change])
+        count += CRASHES[change]
+        live.settle()
+        assert live.wait()("incidents_total") == count, change.__name__
+    finish(live)
+    assert ddptrace.open("store").jobs.filter(cause="gpu_oom").collect().height == count

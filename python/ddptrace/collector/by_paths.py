@@ -35,6 +35,8 @@ class PathCollector(Collector):
         self._found_at = self._next_search = 0.0
         self._rested: dict[bytes, Ledger] = {}
         """Ledgers that have been put to rest since the last save."""
+        self._backfilled: list[bytes] = []
+        """Files whose ledgers are saved only once they are stored, so that a restart tries again."""
         self._is_first_start = True
         self._resume()
 
@@ -56,8 +58,16 @@ class PathCollector(Collector):
 
     def _follow(self, now: float, changes: Changes) -> None:
         files = self._paths
+        ended = {
+            it: it.ledger.state
+            for job in self._jobs()
+            if job.has_failed and job.has_ended
+            for it in job.files
+        }
         displaced = files.read(files.followed.values(), changes)
-        if displaced or now >= self._next_search:
+        rewritten = [it for it, state in ended.items() if self._is_rewritten(it, state)]
+        changes.overwritten += rewritten
+        if displaced or rewritten or now >= self._next_search:
             self._search(now)
         files.trace(displaced, self._found, changes)
         self._unsaved.update(displaced)
@@ -67,6 +77,10 @@ class PathCollector(Collector):
                 self._registry.is_telling(file) or not any(map(self._registry.is_telling, watched.files))
             ):
                 self._close(watched)
+                # Its next text is a new run's, even if it is the very same.
+                files.dormant[file.location] = self._rested[file.location] = Ledger(
+                    state=(-1, 0), is_rerun=True
+                )
         for file in changes.grown:
             if file.kind != "text" and not file.tail.mark()[0] and is_archive(file.input):
                 # At first sight it was too short to show that.
@@ -75,6 +89,14 @@ class PathCollector(Collector):
         if displaced or self._found_at == now:
             self._admit(list(files.newcomers(self._found, now)), now)
         files.read([it for it in files.followed.values() if it.ledger.state[0] < 0], changes)
+
+    def _is_rewritten(self, file: Followed, before: tuple[int, int]) -> bool:
+        """A requeue between two polls may leave the same text. One with times or pids in it was only touched."""
+        size, changed_ns = file.ledger.state
+        if size != before[0] or changed_ns - before[1] < self._settings.settle * 1e9:
+            return False
+        source = self._registry.source(file)
+        return source.is_telling and not source.is_distinctive
 
     def _search(self, now: float) -> None:
         began, messages = time.monotonic(), Messages()
@@ -108,6 +130,7 @@ class PathCollector(Collector):
                 self._paths.follow(found, is_history=self._is_first_start)
         if old:
             self._sync.backfill(old)
+            self._backfilled += [it.location for it in old]
 
     def _close(self, watched: Watched) -> None:
         """A requeue has overwritten one of its logs. Those that it has not touched stay with the old attempt."""
@@ -127,6 +150,10 @@ class PathCollector(Collector):
             for backfill in backfills:
                 for message in backfill.result().errors:
                     self._complain("read", message)
+            if backfills and not self._sync.is_busy:
+                dormant, self._next_save = self._paths.dormant, 0
+                self._rested |= {path: dormant[path] for path in self._backfilled if path in dormant}
+                self._backfilled.clear()
             if backfills:
                 changed = [it.job(self._engine)[1] for it in self._registry.jobs.values()]
             if changed and self._wake(self._sync.mates(changed), changes):

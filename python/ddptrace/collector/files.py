@@ -61,7 +61,11 @@ class Files:
             )
             # An earlier release kept only the size of a file that it passed over.
             is_unknown = ledger and ledger.is_history and not ledger.old and _is_no_shorter(found, ledger)
-            ledger = Ledger(is_history=is_history or bool(old or is_unknown), old=None if is_history else old)
+            ledger = Ledger(
+                is_history=is_history or bool(old or is_unknown),
+                old=None if is_history else old,
+                is_rerun=bool(ledger and ledger.is_rerun and not ledger.mark[0]),
+            )
         self.followed[found.location] = Followed.new(found, ledger, self._catalogue)
 
     def pass_over(self, found: Input, state: tuple[int, int]) -> None:

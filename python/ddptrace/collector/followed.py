@@ -41,6 +41,8 @@ class Ledger:
     """The attempts that have been counted, each with its lost GPU-seconds so far."""
     is_history: bool = False
     """Whether whatever had ended in it at first sight is to raise no alert."""
+    is_rerun: bool = False
+    """Whether it was seen to overwrite another attempt's text."""
     old: tuple[int, str] | None = None
     """Of a file that was passed over: its size then, and a hash of both its ends. Only those bytes are history."""
 

@@ -42,7 +42,10 @@ class JobRegistry:
 
     def is_telling(self, file: Followed) -> bool:
         """A folder's settings and status files are rewritten all the time."""
-        return self._sketch(file).source.is_telling
+        return self.source(file).is_telling
+
+    def source(self, file: Followed) -> Source:
+        return self._sketch(file).source
 
     def add(self, watched: Watched) -> None:
         if watched.memory.is_closed:

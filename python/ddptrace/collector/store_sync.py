@@ -108,7 +108,7 @@ class StoreSync:
             if unread and not watched.memory.is_closed:
                 kept.missing += unread
                 continue
-            plan = stored.plan(job, _knowledge(scan))
+            plan = _as_rerun(stored.plan(job, _knowledge(scan)), job, watched)
             if not batch.can_take(plan):
                 continue
             rows = batch.rows(scan, plan if plan.job.sources else replace(plan, job=job, continued=None))
@@ -170,6 +170,23 @@ def _knowledge(scan: Snapshot) -> Knowledge:
         return [it for _, it in born if log.opening in (None, it.fingerprint.opening) and not log.is_gone]
 
     return sources_of
+
+
+def _as_rerun(plan: Plan, job: Job, watched: Watched) -> Plan:
+    """The store takes the same text for the same run. The collector saw it written again."""
+    born = {it.location: it.born_ns for it in watched.files if it.ledger.is_rerun}
+    logs = [log for it in plan.replaced for log in it.entry.logs if log.length]
+    if not logs or not all(log.modified_ns < born.get(log.path, 0) for log in logs):
+        return plan
+    closed = [it.entry for it in plan.replaced]
+    return replace(
+        plan,
+        job=replace(job, key=plan.job.key, id=plan.job.id),
+        first_attempt=max(it.end_attempt for it in closed),
+        replaced=[],
+        continued=None,
+        closed=[*plan.closed, *closed],
+    )
 
 
 def _is_overtaken(plan: Plan, entries: Sequence[Entry]) -> bool:

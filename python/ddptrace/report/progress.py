@@ -59,7 +59,7 @@ def _allocated(run: Allocation) -> str:
     parts = [
         run.state and f"{run.state}{f' after {phrases.duration(seconds)}' if seconds else ''}",
         run.exit_code and f"exit code {run.exit_code}",
-        run.nodes and f"{phrases.counted(run.gpus, 'GPU') if run.gpus else 'ran'} on {run.nodes}",
+        run.nodes and f"{phrases.counted(run.gpus, 'GPU') if run.gpus else ''} on {run.nodes}".strip(),
         run.user and f"user {run.user}",
         run.restarts and f"after {phrases.counted(run.restarts, 'restart')}",
     ]

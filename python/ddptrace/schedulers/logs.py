@@ -29,7 +29,7 @@ def paths(job: ScheduledJob) -> list[str]:
     """Where its logs are, or will be."""
     out, err = (*(job.output.patterns or _requested(job)), "", "")[:2]
     default = "slurm-%A_%a.out" if "_" in job.id else "slurm-%j.out"
-    patterns = [it for it in (out or default, err) if it not in ("", "(null)", "none")]
+    patterns = [it for it in (out or default, err) if it not in ("", "none")]
     found = [os.path.join(job.output.folder, path) for it in patterns for path in _expanded(it, job)]
     return [it for it in dict.fromkeys(found) if os.path.isabs(it) and not it.startswith("/dev/")]
 

@@ -1,6 +1,6 @@
 """Asks Slurm about jobs. The controller knows the recent ones and their logs, and the accounting knows every run.
 
-Only columns that every release since 21.08 has are asked for, and the newer ones where `sacct` lists them.
+Only columns that 22.05 has, and that later releases have kept, are asked for, and the newer ones where `sacct` lists them.
 """
 
 from __future__ import annotations
@@ -87,7 +87,11 @@ class Slurm:
 
     def jobs(self, ids: Sequence[str]) -> list[ScheduledJob]:
         """An array's id gives all its tasks. Raises SlurmError if neither daemon answers."""
-        return [job for at in range(0, len(ids), _BATCH) for job in self._batch(ids[at : at + _BATCH])]
+        found = {it.id: it for at in range(0, len(ids), _BATCH) for it in self._batch(ids[at : at + _BATCH])}
+        # The number of a later component leads to its job, but not to that job's other components.
+        if others := [it for it in found if it.isdecimal() and it not in ids]:
+            found |= {it.id: it for it in self._batch(others)}
+        return list(found.values())
 
     def _batch(self, ids: Sequence[str]) -> list[ScheduledJob]:
         queued, accounted, failures = dict[str, list[_Record]](), dict[str, list[_Record]](), []
@@ -98,8 +102,7 @@ class Slurm:
         except SlurmError as error:
             failures.append(str(error))
         try:
-            # The controller has led from one component to the others.
-            wanted = f"--jobs={','.join(dict.fromkeys([*ids, *queued]))}"
+            wanted = f"--jobs={','.join(ids)}"
             accounted = _by_job(
                 map(_accounted, commands.sacct([*_ACCOUNTED, *self._known("FailedNode")], wanted))
             )
@@ -135,7 +138,8 @@ class Slurm:
 def _queued_texts(ids: Sequence[str]) -> Iterator[tuple[str, tuple[str, Output]]]:
     for row in commands.squeue(("JobID", "Name", "WorkDir", "STDOUT", "STDERR", "BatchFlag"), ids):
         # An interactive job writes to a terminal.
-        patterns = ("/dev/tty",) if row["BatchFlag"] == "0" else (row["STDOUT"], row["STDERR"])
+        given = ["/dev/tty"] if row["BatchFlag"] == "0" else [row["STDOUT"], row["STDERR"]]
+        patterns = tuple("" if it in ("(null)", "N/A") else it for it in given)
         yield row["JobID"], (row["Name"], Output(patterns, row["WorkDir"]))
 
 
@@ -144,7 +148,10 @@ def _time(text: str) -> datetime | None:
 
 
 def _queued(row: Row) -> _Record:
-    job_id, status = row["JobID"], int(row["exit_code"]) if row["exit_code"].isdecimal() else 0
+    job_id, (code, signal) = row["JobID"], fields.exit_status(row["exit_code"])
+    if row["exit_code"].isdecimal():
+        # Older releases print the status of wait().
+        code, signal = int(row["exit_code"]) >> 8 & 255, int(row["exit_code"]) & 127 or None
     if row["HetJobOffset"].isdecimal():
         job_id = f"{row['HetJobID']}+{row['HetJobOffset']}"
     elif row["ArrayTaskID"] != "N/A":
@@ -158,9 +165,7 @@ def _queued(row: Row) -> _Record:
         restarts=int(row["RestartCnt"]),
     )
     if run.has_ended:
-        run = replace(
-            run, ended_at=_time(row["EndTime"]), exit_code=status >> 8 & 255, signal=status & 127 or None
-        )
+        run = replace(run, ended_at=_time(row["EndTime"]), exit_code=code, signal=signal)
     elif run.state == "RUNNING":
         run = replace(run, deadline=_time(row["EndTime"]))
     return _Record(job_id, row["JobID"], int(row["UserID"]), row["Cluster"], _time(row["SubmitTime"]), run)

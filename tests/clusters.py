@@ -1,0 +1,38 @@
+"""A real Slurm for the tests."""
+
+import runpy
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from conftest import unavailable
+from servers import until
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+_CLUSTER = runpy.run_path(str(EXAMPLES / "slurm_cluster.py"))
+TRAIN = "./toy_training.sh"
+
+
+@contextmanager
+def running(first_id):
+    """While it runs, this process's PATH leads to it."""
+    if reason := _CLUSTER["why_not"]():
+        unavailable(reason)
+    with _CLUSTER["running"](first_id) as cluster, pytest.MonkeyPatch.context() as patch:
+        shutil.copy(EXAMPLES / TRAIN, cluster.work)
+        for name in ("PATH", "SLURM_CONF"):
+            patch.setenv(name, cluster.environment[name])
+        yield cluster
+
+
+def ended(cluster, job, runs=1):
+    """Waits until so many runs of it have ended, and none is waiting."""
+    until(lambda: len(cluster.states(job)) >= runs and not cluster.run("squeue", "-h", "-j", job), 150)
+    return job
+
+
+def submit_as(cluster, user, script, *options):
+    become = [*cluster.enter, "setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
+    return cluster.run(*become, "sbatch", "--parsable", *options, script=f"#!/bin/bash\n{script}\n")
