@@ -3,7 +3,7 @@ BIN := .venv/bin
 BUILT := .venv/.built
 RUST := Cargo.toml Cargo.lock $(shell find rust -name Cargo.toml -o -path '*/src/*' -name '*.rs')
 
-.PHONY: build demo demo-fleet test lint format check-packages fuzz bench docs dashboards clean
+.PHONY: build demo demo-fleet demo-slurm test lint format check-packages fuzz bench docs dashboards clean
 
 # Compiled in advance, as an installed wheel is, since start-up dominates a small log.
 build: $(BUILT)
@@ -27,6 +27,9 @@ demo: build
 demo-fleet: build
 	@rm -rf build/demo-fleet
 	@$(BIN)/python examples/live_fleet.py build/demo-fleet
+
+demo-slurm: build
+	@$(BIN)/python -m examples.live_slurm
 
 # ALL=1 adds the slow tests, and a longer search for the properties.
 test: build

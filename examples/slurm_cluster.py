@@ -48,7 +48,6 @@ AccountingStorageHost=127.0.0.1
 AccountingStoragePass={folder}/munge.sock
 AccountingStorageTRES=gres/gpu
 GresTypes=gpu
-EpilogSlurmctld={folder}/epilog.sh
 NodeName=n[1-4] NodeHostname={host} NodeAddr=127.0.0.1 Port=[17001-17004] CPUs=32 Gres=gpu:16
 PartitionName=main Nodes=ALL Default=YES
 """
@@ -81,7 +80,7 @@ def until(condition: Callable[[], object], seconds: float = 90) -> None:
 class Cluster:
     """Four nodes of 16 GPUs each, with accounting, and an epilog that stores each job in `store`."""
 
-    def __init__(self, folder: Path, first_id: int) -> None:
+    def __init__(self, folder: Path, first_id: int, *, has_epilog: bool) -> None:
         self.folder, self.store, self.work = folder, folder / "store", folder / "work"
         self._daemons: dict[str, subprocess.Popen[bytes]] = {}
         self._inside = {"PATH": _PATH, "SLURM_CONF": str(folder / "slurm.conf")}
@@ -96,14 +95,15 @@ class Cluster:
         for number in range(16):
             (folder / f"gpu{number}").symlink_to(os.devnull)
         values = {"folder": folder, "host": socket.gethostname().partition(".")[0], "first_id": first_id}
-        self._write("slurm.conf", _SETTINGS.format(**values), 0o644)
+        epilog = f"EpilogSlurmctld={shutil.copy(_EPILOG, folder)}\n" if has_epilog else ""
+        self._write("slurm.conf", _SETTINGS.format(**values) + epilog, 0o644)
         self._write("gres.conf", f"Name=gpu File={folder}/gpu[0-15]\n", 0o644)
         self._write("slurmdbd.conf", _ACCOUNTING.format(**values), 0o600)
         self._write("munge.key", os.urandom(64).hex(), 0o600)
         settings = (
             f"DDPTRACE_COMMAND={own}/ddptrace DDPTRACE_STORE={self.store} SLURM_CONF={folder}/slurm.conf"
         )
-        self._write("epilog.sh", f"#!/bin/sh\n{settings} exec {_EPILOG}\n", 0o755)
+        self._write("epilog.conf", f"{settings}\n", 0o644)
 
     def _write(self, name: str, text: str, mode: int) -> None:
         (self.folder / name).write_text(text)
@@ -194,9 +194,9 @@ class Cluster:
 
 
 @contextmanager
-def running(first_id: int = 1) -> Iterator[Cluster]:
+def running(first_id: int = 1, *, has_epilog: bool = True) -> Iterator[Cluster]:
     with tempfile.TemporaryDirectory(prefix="slurm-", ignore_cleanup_errors=True) as name:
-        cluster = Cluster(Path(name), first_id)
+        cluster = Cluster(Path(name), first_id, has_epilog=has_epilog)
         try:
             cluster.start()
             yield cluster

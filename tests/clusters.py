@@ -15,12 +15,19 @@ _CLUSTER = runpy.run_path(str(EXAMPLES / "slurm_cluster.py"))
 TRAIN = "./toy_training.sh"
 
 
-@contextmanager
-def running(first_id):
-    """While it runs, this process's PATH leads to it."""
+def need_slurm():
     if reason := _CLUSTER["why_not"]():
         unavailable(reason)
-    with _CLUSTER["running"](first_id) as cluster, pytest.MonkeyPatch.context() as patch:
+
+
+@contextmanager
+def running(first_id, *, has_epilog=True):
+    """While it runs, this process's PATH leads to it."""
+    need_slurm()
+    with (
+        _CLUSTER["running"](first_id, has_epilog=has_epilog) as cluster,
+        pytest.MonkeyPatch.context() as patch,
+    ):
         shutil.copy(EXAMPLES / TRAIN, cluster.work)
         for name in ("PATH", "SLURM_CONF"):
             patch.setenv(name, cluster.environment[name])

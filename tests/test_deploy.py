@@ -21,71 +21,27 @@ DEPLOY = Path(__file__).parents[1] / "deploy"
 
 
 def epilog(**variables):
-    log = Path(write("slurm-7.out", traceback(1, OOM))).resolve()
-    slurm = {
-        "UID": os.getuid(),
-        "GID": os.getgid(),
-        "STDOUT": log,
-        "STDERR": log,
-        "NODELIST": "gpu-[03-04],cpu1",
-    }
-    own = {
-        "SLURMD_NODENAME": "gpu-03",
-        "DDPTRACE_COMMAND": COMMAND,
-        "DDPTRACE_STORE": Path("store").resolve(),
-    }
-    chosen = {f"SLURM_JOB_{name}": it for name, it in slurm.items()} | own | variables
-    done = subprocess.run(
-        [DEPLOY / "slurm/epilog.sh"],
-        env={k: str(v) for k, v in chosen.items()},
-        capture_output=True,
-        timeout=20,
-    )
+    chosen = {"SLURM_JOB_ID": "7", "DDPTRACE_STORE": str(Path("store").resolve())} | variables
+    done = subprocess.run([DEPLOY / "slurm/epilog.sh"], env=chosen, capture_output=True, timeout=20)
     return done.returncode, done.stdout + done.stderr
 
 
-as_root = pytest.mark.skipif(os.getuid() != 0, reason="only root can become the job's user")
-
-
-@as_root
-def test_the_epilog_stores_the_job():
-    program("setpriv")
-    assert epilog() == (0, b"")
-    until(lambda: Path("store/format.json").exists() and ddptrace.open("store").jobs.collect().height)
-    assert ddptrace.open("store").report("7").verdict.cause == "gpu_oom"
-
-
-@as_root
-@pytest.mark.parametrize(("mode", "is_read"), [(0o644, True), (0o600, False)])
-def test_the_epilog_reads_as_the_jobs_user_writes_as_the_stores_owner_and_does_not_wait(mode, is_read):
-    program("setpriv")
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        folder.chmod(0o777)
-        Path(log := write(folder / "slurm-7.out", "a private line")).chmod(mode)
-        (folder / "store").mkdir()
-        os.chown(folder / "store", 1, 1)
-        wait = f"for _ in $(seq 300); do [ -d {folder} ] && sleep 0.1; done"
-        (folder / "spy").write_text(f"#!/bin/sh\ncat > {folder}/input\nid -u > {folder}/user\n{wait}\n")
-        (folder / "spy").chmod(0o755)
-        job = {
-            "SLURM_JOB_UID": 65534,
-            "SLURM_JOB_GID": 65534,
-            "SLURM_JOB_STDOUT": log,
-            "SLURM_JOB_STDERR": log,
-        }
-        assert epilog(DDPTRACE_COMMAND=folder / "spy", DDPTRACE_STORE=folder / "store", **job) == (0, b"")
-        assert until((folder / "user").read_text) == "1\n"
-        assert (b"a private line" in (folder / "input").read_bytes()) == is_read
+@pytest.mark.skipif(os.getuid() != 0, reason="any other user's epilog goes through sudo")
+def test_the_epilog_passes_the_job_on_and_does_not_wait():
+    spy = Path(
+        write("spy", "#!/bin/sh", 'echo "$@" > "$0.said"', 'while [ -e "$0" ]; do sleep 0.1; done')
+    ).resolve()
+    spy.chmod(0o755)
+    task = {"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "2"}
+    try:
+        assert epilog(DDPTRACE_COMMAND=str(spy), DDPTRACE_CLUSTER="east", **task) == (0, b"")
+        assert until(Path("spy.said").read_text) == "ingest --slurm 7_2 --threads=2 --cluster=east\n"
+    finally:
+        spy.unlink()
 
 
 @pytest.mark.parametrize(
-    "broken",
-    [
-        {"DDPTRACE_COMMAND": "/missing"},
-        {"SLURM_JOB_UID": ""},
-        {"SLURM_JOB_STDOUT": "", "SLURM_JOB_STDERR": ""},
-    ],
+    "broken", [{"DDPTRACE_COMMAND": "/missing"}, {"SLURM_JOB_ID": ""}, {"SLURM_JOB_ID": "7; x"}]
 )
 def test_the_epilog_never_fails(broken):
     assert epilog(**broken) == (0, b"")
@@ -104,6 +60,14 @@ def test_the_manifests_give_options_that_serve_takes(monkeypatch):
     for name, value in re.findall(r"(DDPTRACE_\w+)=(\S+)", (DEPLOY / "systemd/ddptrace.service").read_text()):
         monkeypatch.setenv(name, value)
     assert (_parse(["serve"]).paths, _parse(["serve"]).state) == (["/logs"], Path("/var/lib/ddptrace/state"))
+
+
+def test_the_unit_for_slurm_gives_options_that_serve_takes(monkeypatch):
+    for name, value in re.findall(
+        r"(DDPTRACE_\w+)=(\S+)", (DEPLOY / "systemd/ddptrace-slurm.service").read_text()
+    ):
+        monkeypatch.setenv(name, value)
+    assert (_parse(["serve"]).slurm, _parse(["serve"]).paths) == (True, [])
 
 
 def test_compose_mounts_files_that_exist():

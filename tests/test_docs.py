@@ -96,7 +96,7 @@ def commands(text):
     return [re.sub(r"(?<=[ '])/(?=\w)", "./", it) for it in found]
 
 
-SCRIPTS = {page.name: commands("".join(blocks(page, "sh"))) for page in PAGES} | {
+SCRIPTS = {page.name: commands("".join(blocks(page, "sh"))) for page in PAGES if page.name != "slurm.md"} | {
     "--help": [it for own in [parser(), *subcommands().values()] for it in commands(own.epilog)]
 }
 
@@ -121,7 +121,7 @@ def test_commands_run(name, monkeypatch):
     write("site.toml", blocks(ROOT / "docs/signatures.md", "toml"))
     ddptrace.ingest("logs")
     for line in SCRIPTS[name]:
-        if "--scheduler" in line or "s3://" in line or line.startswith("snapshot"):
+        if re.search("--scheduler|--slurm|s3://|^snapshot|^requeue", line):
             # These have tests of their own, with servers or running jobs.
             assert parser().parse_args(shlex.split(line)).run
             continue

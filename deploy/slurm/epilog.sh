@@ -5,10 +5,12 @@
 # An Epilog that fails drains its node, and one that waits holds it. So the work goes to the background, under a
 # time limit, and the status is always 0.
 PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+# Its settings stand beside it. DDPTRACE_CLUSTER gives --cluster.
+set -a
 DDPTRACE_COMMAND=${DDPTRACE_COMMAND:-ddptrace}
 DDPTRACE_STORE=${DDPTRACE_STORE:-/shared/ddptrace}
-[ ! -r /etc/default/ddptrace-epilog ] || . /etc/default/ddptrace-epilog
-export DDPTRACE_COMMAND DDPTRACE_STORE DDPTRACE_CLUSTER
+[ ! -r "${0%.sh}.conf" ] || . "${0%.sh}.conf"
+set +a
 exec </dev/null >/dev/null 2>&1
 cd / || exit 0
 

@@ -30,6 +30,12 @@ def paths(job: ScheduledJob) -> list[str]:
     out, err = (*(job.output.patterns or _requested(job)), "", "")[:2]
     default = "slurm-%A_%a.out" if "_" in job.id else "slurm-%j.out"
     patterns = [it for it in (out or default, err) if it not in ("", "none")]
+    if out == os.path.join(job.output.folder, f"slurm-{job.numbers[0]}.out"):
+        # Older controllers give this as the default of an array's task too.
+        patterns.append(default)
+    if job.runs and job.runs[-1].name == "sbatch":
+        # A script from standard input has no name yet when sbatch fills that in.
+        patterns += [it.replace("%x", "(null)") for it in patterns]
     found = [os.path.join(job.output.folder, path) for it in patterns for path in _expanded(it, job)]
     return [it for it in dict.fromkeys(found) if os.path.isabs(it) and not it.startswith("/dev/")]
 
