@@ -130,6 +130,7 @@ class Cluster:
         database = [
             "--no-defaults",
             f"--datadir={folder}/database",
+            f"--tmpdir={folder}",
             "--user=root",
             "--innodb-log-file-size=8M",
         ]
