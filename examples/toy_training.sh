@@ -25,7 +25,7 @@ for ((step = first + 1; step <= total; step++)); do
     case ${fate%-always} in
     exception) [ "$rank" != 1 ] || raise "KeyError: 'label'" ;;
     gpu-fault | unsaved)
-        echo "$SLURMD_NODENAME:$$:$$ [0] enqueue.cc:1556 NCCL WARN Cuda failure 'uncorrectable ECC error encountered'" >&2
+        echo "[rank$rank]: $SLURMD_NODENAME:$$:$$ [0] enqueue.cc:1556 NCCL WARN Cuda failure 'uncorrectable ECC error encountered'" >&2
         raise "RuntimeError: CUDA error: uncorrectable ECC error encountered"
         ;;
     hang) sleep infinity ;;

@@ -4,18 +4,14 @@ import json
 import os
 import re
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
 import yaml
 
-import ddptrace
-from conftest import COMMAND, program
 from ddptrace.cli import _parse
 from logs import write
 from servers import until
-from torch_logs import OOM, traceback
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import time
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -10,6 +12,8 @@ import pytest
 
 from conftest import COMMAND
 from ddptrace import _core
+from ddptrace.collector.by_paths import PathCollector
+from ddptrace.collector.settings import Settings
 from ddptrace.diagnosis import engine
 from ddptrace.diagnosis.reports import diagnose
 from ddptrace.inputs import search
@@ -19,6 +23,10 @@ from ddptrace.wording.messages import Messages
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 needs_corpus = pytest.mark.skipif(
     not (SHARED / "bin/score").exists(), reason="the corpus is not at ../shared"
+)
+
+each_folder = pytest.mark.parametrize(
+    "folder", sorted(it.name for it in SHARED.glob("corpus/*") if it.is_dir()) or ["none"]
 )
 
 
@@ -59,9 +67,7 @@ def answers(folder, *, threads=2, **manner):
 
 @needs_corpus
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "folder", sorted(it.name for it in SHARED.glob("corpus/*") if it.is_dir()) or ["none"]
-)
+@each_folder
 def test_no_way_of_reading_changes_an_answer(folder):
     expected = answers(folder)
     for manner in ({"threads": 1}, {"chunk_size": 4096}, {"is_plain": True}):
@@ -78,3 +84,22 @@ def test_no_way_of_reading_changes_an_answer(folder):
     assert {name: blame(it[0]) for name, it in folded.items()} == {
         name: blame(it[0]) for name, it in expected.items()
     }
+
+
+@needs_corpus
+@pytest.mark.slow
+@each_folder
+def test_the_collector_agrees(folder):
+    def gist(reports):
+        return {it.job_key: (it.state, it.verdict.cause, set(it.verdict.culprits)) for it in reports}
+
+    for number, logs in enumerate(sorted((SHARED / "corpus" / folder).glob("*/logs"))):
+        options, settings = (
+            engine.Options(job="case"),
+            Settings([str(logs)], "store", Path(str(number)), forget_after=1e12),
+        )
+        with closing(PathCollector(engine.Engine(options), settings, lambda *_: None)) as collector:
+            collector._read(time.time())
+            collector._judge(time.time())
+            found = [it.report for it in collector._jobs()]
+        assert gist(found) == gist(engine.run([logs], options, Messages())), logs

@@ -178,6 +178,27 @@ def test_runs_and_jobs_with_no_log_count_from_a_file():
     assert store.report("8").verdict.cause == "host_oom"
 
 
+@pytest.mark.parametrize("srun", [[], ["srun: error: gpu-1: task 0: Terminated"]])
+def test_an_appended_run_that_crashes_at_once_is_its_own_attempt(cli, slurm_says, srun):
+    end = (START + timedelta(minutes=6)).astimezone()
+    line = f"slurmstepd: error: *** JOB 7 ON gpu-1 CANCELLED AT {end:%FT%T} DUE TO JOB REQUEUE ***"
+    write("slurm-7.out", training(), line, srun, traceback(1, BUG))
+    slurm_says(accounted("REQUEUED", 6), accounted("FAILED", 9, start=START + timedelta(minutes=8)))
+    (found,) = cli("diagnose", "--slurm", "7", "--timezone=UTC", "--format", "json").jobs
+    (first,) = found["earlier_attempts"]
+    assert (first["verdict"]["cause"], first["progress"]["reached_step"]) == ("scheduler_kill", 30)
+    assert (found["verdict"]["cause"], found["verdict"]["action"]) == ("application_error", "fix")
+
+
+def test_an_earlier_jobs_crash_in_a_shared_log_is_not_this_ones(cli, slurm_says):
+    start = START + timedelta(minutes=7)
+    os.utime(write("train.log", training(), traceback(1, BUG), "starting"), (0, start.timestamp() + 5))
+    slurm_says(accounted("CANCELLED by 5", 8, start=start, StdOut="train.log"))
+    assert (
+        cli("diagnose", "--slurm", "7", "--timezone=UTC", "--format", "json").jobs[0]["state"] == "cancelled"
+    )
+
+
 def test_a_newer_controller(cli, slurm_says):
     write("slurm-7.out", training())
     row = accounted("FAILED", 6)

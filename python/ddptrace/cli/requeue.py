@@ -112,6 +112,6 @@ def _diagnose(job: ScheduledJob, options: Namespace, within: timedelta, messages
         "process_killed",
         "scheduler_kill",
     )
-    if is_stopped and report.state != "cancelled" and policy.at_time_limit(run, now, within):
+    if is_stopped and report.state != "cancelled" and policy.at_time_limit(job, now, within):
         return verdict(replace(job, runs=(*job.runs[:-1], replace(run, state="TIMEOUT", ended_at=now))))
     return report

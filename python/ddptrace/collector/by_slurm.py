@@ -73,7 +73,12 @@ class SlurmCollector(Collector):
             self._after_displacement(own, now)
             self._search(own, now)
             own.watched.is_confirmed = self._surveys.is_fresh(now)
-        owners = {file: own for own in tracked for file in own.watched.files if not file.is_sealed}
+        owners = {
+            file: own
+            for own in tracked
+            for file in own.watched.files
+            if self._may_grow(own.watched, file, now)
+        }
         for file in read_all(owners, self._engine.catalogue, changes, self._unreadable):
             file.is_sealed, file.behind = True, 0
             self._unsaved.add(file)
@@ -82,6 +87,12 @@ class SlurmCollector(Collector):
         running = [it.job.id for it in tracked if it.watched.is_allocated]
         is_urgent = any(it.displaced_at or it.job.is_ending for it in tracked)
         self._surveys.ask(now, running, is_urgent=is_urgent and self._surveys.is_fresh(now))
+
+    def _may_grow(self, watched: Watched, file: Followed, now: float) -> bool:
+        """What is added to a shared log after a job's end is the next job's."""
+        end = watched.runs[-1].ended_at if watched.runs else None
+        is_past = watched.shares_logs and end and now > end.timestamp() + self._settings.settle
+        return not file.is_sealed and not (is_past and file.ledger.state[0] >= 0 and not file.behind)
 
     def _hear(self, survey: Survey, now: float) -> None:
         for warning in survey.warnings:
@@ -113,6 +124,7 @@ class SlurmCollector(Collector):
         is_new_run = bool(job.runs) and job.runs[-1].started_at != own.job.runs[-1].started_at
         output = job.output if job.output.patterns else own.job.output
         own.job, own.next_search = replace(job, runs=(*earlier, *job.runs), output=output), 0
+        own.watched.shares_logs = not logs.has_own_name(own.job)
         runs = [it for it in own.job.runs if not (own.after and it.started_at and it.started_at <= own.after)]
         if runs != own.watched.runs:
             own.watched.take_runs(runs, now, is_new_run=is_new_run)
@@ -185,6 +197,7 @@ class SlurmCollector(Collector):
             scheduled = own and msgspec.convert(own["job"], ScheduledJob)
             watched.files += self._resumed([saved[it] for it in job["files"] if it in saved], scheduled)
             if own and scheduled:
+                watched.shares_logs = not logs.has_own_name(scheduled)
                 self._tracked[watched.id] = _Tracked(
                     scheduled, watched, msgspec.convert(own["after"], datetime | None)
                 )

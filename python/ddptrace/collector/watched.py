@@ -63,6 +63,8 @@ class Watched:
         self.report: Report | None = None
         self.runs: list[Allocation] = []
         """Those of the scheduler's that it covers."""
+        self.shares_logs = False
+        """Whether other jobs may write to the same paths."""
         self.is_confirmed = False
         """Whether the scheduler has answered lately."""
         self.pause: str | None = None
@@ -129,7 +131,10 @@ class Watched:
 
     def diagnosed(self, engine: Engine, settings: Settings) -> Reading:
         scan, job = self.job(engine)
-        diagnosis, pace = diagnose(scan, job, engine.zone, runs=self.runs), self.memory.pace
+        diagnosis, pace = (
+            diagnose(scan, job, engine.zone, runs=self.runs, is_shared=self.shares_logs),
+            self.memory.pace,
+        )
         report, span = diagnosis.report, diagnosis.spans[-1]
         end = report.allocation and report.allocation.ended_at
         is_stopped = report.verdict.cause == "scheduler_kill" and not report.verdict.culprits

@@ -48,10 +48,19 @@ class _Part(NamedTuple):
 
 
 def diagnose(
-    scan: Scan, job: Job, zone: tzinfo | None, first_attempt: int = 0, runs: Sequence[Allocation] = ()
+    scan: Scan,
+    job: Job,
+    zone: tzinfo | None,
+    first_attempt: int = 0,
+    runs: Sequence[Allocation] = (),
+    *,
+    is_shared: bool = False,
 ) -> Diagnosis:
-    """Each of the scheduler's `runs` is at least one attempt, even if no log shows it."""
-    parts = _parts(scan, job, zone, runs)
+    """Each of the scheduler's `runs` is at least one attempt, even if no log shows it.
+
+    With `is_shared`, earlier jobs may have written to its logs too.
+    """
+    parts = _parts(scan, job, zone, runs, is_shared=is_shared)
     found, reports, spans = [it.evidence for it in parts], list[Report](), list[Span]()
     for number, (evidence, run, is_first, is_last) in enumerate(parts, first_attempt):
         if run and is_last and run.state == "FAILED":
@@ -80,13 +89,21 @@ def diagnose(
     return Diagnosis(last, found, spans)
 
 
-def _parts(scan: Scan, job: Job, zone: tzinfo | None, runs: Sequence[Allocation]) -> list[_Part]:
+def _parts(
+    scan: Scan, job: Job, zone: tzinfo | None, runs: Sequence[Allocation], *, is_shared: bool
+) -> list[_Part]:
     def evidence(attempt: attempts.Attempt) -> AttemptEvidence:
         return AttemptEvidence(AttemptLog(scan, attempt), zone)
 
-    found = [*map(evidence, attempts.split(job))] if job.sources else []
+    found = (
+        [*map(evidence, attempts.split(job, runs[-1].started_at if runs[1:] else None))]
+        if job.sources
+        else []
+    )
     if not runs:
         return [*map(_Part, found or [evidence(attempts.Attempt(0, []))])]
+    if is_shared and (start := runs[0].started_at):
+        found = [it for it in found if (it.times.last_work or start) >= start - allocations.SKEW]
     traces = [allocations.Trace(_was_ended(it), it.times.last_work) for it in found]
     written = found[-1].clocks.written if found else datetime.now(timezone.utc)
     parts = []

@@ -42,4 +42,9 @@ def read(engine: Engine, found: Mapping[ScheduledJob, Sequence[Input]], messages
     for source in scan.sources:
         sources[holders[source.input.file.location, source.input.owner][0]].append(source)
     jobs = {it: engine.job(sources[it], it.id, it.key(engine.options.cluster)) for it in found}
-    return [Reading(scan, job, diagnose(scan, job, engine.zone, runs=it.runs)) for it, job in jobs.items()]
+    return [
+        Reading(
+            scan, job, diagnose(scan, job, engine.zone, runs=it.runs, is_shared=not logs.has_own_name(it))
+        )
+        for it, job in jobs.items()
+    ]

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from itertools import groupby, pairwise
 
 from ddptrace.inputs import rotation
@@ -54,14 +55,15 @@ class Attempt:
         return {it.origin for it in events}.union(*crowds.values())
 
 
-def split(job: Job) -> list[Attempt]:
+def split(job: Job, restarted_at: datetime | None = None) -> list[Attempt]:
+    """`restarted_at` is when a scheduler says that it last started the job again."""
     pieces, is_storm = defaultdict(list), sum(it.crowded for it in job.sources) > STORM
     for source in job.sources:
         if not is_storm:
             source.unfold()
         pieces[rotation.base(source.input.label)].append(source)
     recounts = streams.restarts(job.sources)
-    logs = [_parts_of_log(own, job, recounts) for own in pieces.values()]
+    logs = [_parts_of_log(own, job, recounts, restarted_at) for own in pieces.values()]
     folders = sorted({name.attempt for name in job.names.values() if name.attempt is not None})
     count = max(len(folders), *map(len, logs))
     attempts = [Attempt(number, []) for number in range(count)]
@@ -90,11 +92,13 @@ def split(job: Job) -> list[Attempt]:
     return attempts
 
 
-def _parts_of_log(pieces: list[Source], job: Job, recounts: dict[Source, list[int]]) -> list[Attempt]:
+def _parts_of_log(
+    pieces: list[Source], job: Job, recounts: dict[Source, list[int]], restarted_at: datetime | None
+) -> list[Attempt]:
     """One log's attempts. The last run of one piece of a rotated log goes on in the next, unless it has ended."""
     parts: list[Attempt] = []
     for source in pieces:
-        for index, run in enumerate(_runs(source, job.names[source], recounts.get(source, []))):
+        for index, run in enumerate(_runs(source, job.names[source], recounts.get(source, []), restarted_at)):
             if parts and not index and not _starts_again(parts[-1], run):
                 parts[-1].runs.append(run)
             elif parts and not index:
@@ -144,12 +148,12 @@ def _links(run: Run) -> Iterator[Hashable]:
     yield from (("pid", event.number("pid")) for event in run.events if "pid" in event.fields)
 
 
-def _runs(source: Source, name: Name, recounts: list[int]) -> list[Run]:
-    cuts = (restarts.cuts(source) or recounts) if name.attempt is None else []
+def _runs(source: Source, name: Name, recounts: list[int], restarted_at: datetime | None) -> list[Run]:
+    cuts = (restarts.cuts(source, restarted_at) or recounts) if name.attempt is None else []
     if cuts and source.crowded:
         # A crowd may reach across the start of an attempt, or hide where that is.
         source.unfold()
-        return _runs(source, name, recounts)
+        return _runs(source, name, recounts, restarted_at)
     return _cut(source, name, cuts)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Hashable, Iterator
+from datetime import datetime, timedelta
 
 from ddptrace.inputs.scan import Event, Process, Source
 from ddptrace.jobs import recounts
@@ -14,7 +15,8 @@ _ECHO_GAP = 12
 _GRACE_STEPS = 200
 
 
-def cuts(source: Source) -> list[int]:
+def cuts(source: Source, restarted_at: datetime | None = None) -> list[int]:
+    """`restarted_at` is when Slurm says that it started the job again."""
     by_process = list(_replacements(source))
     ends = [event for event in source.events if _is_end(event)]
     if not ends:
@@ -27,6 +29,10 @@ def cuts(source: Source) -> list[int]:
         cut = _next(announced, end.line, bound or limit)
         if cut is None and bound is None and later.goes_on(end):
             cut = _after_echoes(source, end, limit)
+        if restarted_at and _is_before(end, restarted_at):
+            # The new run may fail before it shows any sign of starting.
+            cut = min(filter(None, [cut, _after_srun(source, end, limit)]), default=None)
+            cut = cut if cut and cut <= source.lines else None
         if cut is not None:
             found.discard(bound or 0)
             found.add(cut)
@@ -116,6 +122,27 @@ def _after_echoes(source: Source, end: Event, limit: int) -> int:
             break
         last = source.events[at].line
     return last + 1
+
+
+def _is_before(end: Event, time: datetime) -> bool:
+    """Slurm's line has the cluster's local time."""
+    shown = end.time and datetime(1970, 1, 1) + timedelta(microseconds=end.time.micros)
+    return bool(shown and end.is_a("requeue", "node_failure") and shown.astimezone() < time)
+
+
+def _after_srun(source: Source, end: Event, limit: int) -> int:
+    """srun speaks last, of each task that was stopped."""
+    bound = _after_echoes(source, end, limit)
+    after = source.events[bisect_right(source.events, end.line, key=lambda it: it.line) :]
+    own = [it for it in after if it.line < bound]
+    stopped = [
+        it for it in own if it.fields.get("signal") in ("Terminated", "Killed") and "tasks" in it.fields
+    ]
+    if stopped:
+        return stopped[-1].line + 1
+    # Without srun, only what a signal leads to is the old run's.
+    is_signalled = any(it.is_a("launcher_signal") or it.signature.role == "echo" for it in own)
+    return bound if is_signalled else max(it.line for it in [end, *own] if "scope" in it.fields) + 1
 
 
 def _replacements(source: Source) -> Iterator[int]:

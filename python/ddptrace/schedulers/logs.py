@@ -21,8 +21,8 @@ _WIDEST = 10
 # No path can hold it, so it can stand for a host's name.
 _HOST = "\0"
 _SCRIPT_BYTES = 1 << 16
-# A job writes for a while after its end, and a file server's clock may be off.
-_SLACK_SECONDS = 90
+# A job writes for a while after its end, and a file server's clock may be a little off.
+_SLACK_SECONDS, _SKEW_SECONDS = 90, 2
 
 
 def paths(job: ScheduledJob) -> list[str]:
@@ -60,7 +60,7 @@ def _is_of_its_time(found: Input, job: ScheduledJob) -> bool:
         return True
     changed, end = found.state[1] / 1e9, job.runs[-1].ended_at
     is_later = end is not None and changed > end.timestamp() + _SLACK_SECONDS
-    return changed >= job.runs[0].started_at.timestamp() - _SLACK_SECONDS and not is_later
+    return changed >= job.runs[0].started_at.timestamp() - _SKEW_SECONDS and not is_later
 
 
 def _expanded(pattern: str, job: ScheduledJob) -> list[str]:

@@ -26,8 +26,18 @@ class Decision(NamedTuple):
     exclude: tuple[str, ...] = ()
 
 
-def at_time_limit(run: Allocation, now: datetime, within: timedelta) -> bool:
-    return run.state == "RUNNING" and run.deadline is not None and run.deadline - now <= within + _EARLY
+def at_time_limit(job: ScheduledJob, now: datetime, within: timedelta) -> bool:
+    """A job that is near its limit from the start has reached it only if something cut its step short."""
+    run = job.runs[-1]
+    if (
+        not (run.state == "RUNNING" and run.deadline and run.started_at)
+        or run.deadline - now > within + _EARLY
+    ):
+        return False
+    if run.deadline - now <= now - run.started_at:
+        return True
+    steps = commands.run("squeue", "--noheader", "--steps", f"--jobs={job.id}", "--format=%i").split()
+    return any(it.rpartition(".")[2].isdecimal() for it in steps)
 
 
 def position(progress: Progress | None) -> int:
@@ -54,6 +64,8 @@ def decide(report: Report, reached: list[int], most_attempts: int) -> Decision:
         return Decision(False, "the log shows no failure")
     if verdict.action not in ("requeue", "exclude"):
         return Decision(False, f"another attempt would not mend this ({verdict.cause})")
+    if verdict.cause == "scheduler_kill" and not (is_timed_out(report) or verdict.culprits):
+        return Decision(False, "Slurm stopped its step, and names no fault")
     if is_timed_out(report) and not (report.progress and report.progress.reached_step is not None):
         return Decision(False, "the time limit came, and the log shows no training")
     if len(reached) >= _FRUITLESS and max(reached[-_FRUITLESS:]) <= max(reached[:-_FRUITLESS], default=0):

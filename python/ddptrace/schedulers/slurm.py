@@ -1,6 +1,6 @@
 """Asks Slurm about jobs. The controller knows the recent ones and their logs, and the accounting knows every run.
 
-Only columns that 22.05 has, and that later releases have kept, are asked for, and the newer ones where `sacct` lists them.
+It asks for columns that 22.05 has and later releases have kept, and for newer ones where `sacct` lists them.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from ddptrace.schedulers.commands import Row, SlurmError
 from ddptrace.schedulers.job import Output, ScheduledJob
 from ddptrace.wording import phrases
 
-_BATCH = 500
+_BATCH = 2000
 _LISTING_SECONDS = 300
 # An id that comes again later than this has wrapped around.
 _LONGEST_REQUEUE = timedelta(days=7)
@@ -87,27 +87,32 @@ class Slurm:
 
     def jobs(self, ids: Sequence[str]) -> list[ScheduledJob]:
         """An array's id gives all its tasks. Raises SlurmError if neither daemon answers."""
-        found = {it.id: it for at in range(0, len(ids), _BATCH) for it in self._batch(ids[at : at + _BATCH])}
+        found = {it.id: it for it in self._jobs(ids)} if ids else {}
         # The number of a later component leads to its job, but not to that job's other components.
         if others := [it for it in found if it.isdecimal() and it not in ids]:
-            found |= {it.id: it for it in self._batch(others)}
+            found |= {it.id: it for it in self._jobs(others)}
         return list(found.values())
 
-    def _batch(self, ids: Sequence[str]) -> list[ScheduledJob]:
+    def _jobs(self, ids: Sequence[str]) -> list[ScheduledJob]:
         queued, accounted, failures = dict[str, list[_Record]](), dict[str, list[_Record]](), []
         texts: dict[str, tuple[str, Output]] = {}
         try:
-            queued = _by_job(map(_queued, commands.squeue(_QUEUED, ids)))
-            texts = dict(_queued_texts(ids)) if queued else {}
+            # The controller sends all its jobs for any list of them, and a long one does not fit a command.
+            listed, wanted = ids if len(ids) <= _BATCH else (), set(ids)
+            queued = _by_job(map(_queued, commands.squeue(_QUEUED, listed)))
+            queued = {job_id: own for job_id, own in queued.items() if listed or job_id in wanted}
+            texts = dict(_queued_texts(listed)) if queued else {}
         except SlurmError as error:
             failures.append(str(error))
         try:
-            wanted = f"--jobs={','.join(ids)}"
-            accounted = _by_job(
-                map(_accounted, commands.sacct([*_ACCOUNTED, *self._known("FailedNode")], wanted))
-            )
-            if any(own[0].number not in texts for own in accounted.values()):
-                texts = dict(self._accounted_texts(wanted)) | texts
+            for at in range(0, len(ids), _BATCH):
+                batch = f"--jobs={','.join(ids[at : at + _BATCH])}"
+                runs = _by_job(
+                    map(_accounted, commands.sacct([*_ACCOUNTED, *self._known("FailedNode")], batch))
+                )
+                accounted |= runs
+                if any(own[0].number not in texts for own in runs.values()):
+                    texts = dict(self._accounted_texts(batch)) | texts
         except SlurmError as error:
             is_needed = not queued or any(own[0].run.restarts for own in queued.values())
             failures += [str(error)] if is_needed or "storage is disabled" not in str(error) else []
