@@ -280,7 +280,7 @@ def test_requeue_acts_on_the_verdict(slurm):
 
 def test_requeue_at_a_time_limit_and_after_a_lost_node(slurm):
     steps = 'export TOTAL_STEPS=$([ -z "$SLURM_RESTART_COUNT" ] && echo 900 || echo $(($(cat ckpt-$SLURM_JOB_ID) + 4)))'
-    end, options = "ddptrace requeue --act", ["--time=1", "--open-mode=append", "--nodelist=n1"]
+    end, options = "trap '' TERM; ddptrace requeue --act", ["--time=1", "--open-mode=append", "--nodelist=n1"]
     killed = slurm.submit(f"trap : TERM; {steps}; srun {TRAIN} healthy; {end}", *options)
     warned = slurm.submit(
         f"trap : TERM USR1; {steps}; srun {TRAIN} healthy & wait; {end}", "--signal=B:USR1@20", *options

@@ -45,6 +45,9 @@ def requeue(options: Namespace) -> int:
     limit that found the job training. It refuses after a bug, a hang, a NaN, a
     cancellation, or two attempts that got no further. It touches only its own job.
 
+    Put `trap : TERM` before srun and `trap '' TERM` after it, or a time limit ends
+    the script first.
+
     Exits with 1 if the job failed and is not requeued, so that Slurm records that.
 
     Examples:

@@ -30,6 +30,7 @@ _REVIEW_SECONDS = 120
 _CAUGHT_FACTOR = 6
 # A job with more ranks takes long to diagnose, and so waits this many times as long before the next.
 _WIDE, _REST = 1024, 4
+_NAN = re.compile(r"(?i)(loss|norm)\W{0,4}(nan|inf)\b")
 _FULL_BAR = re.compile(r"100%\|[^|]*\| *(\d+)/\1\b")
 
 
@@ -194,7 +195,14 @@ class Watched:
             return 0
         if self._signs != signs or self.has_failed:
             return 2
-        return int(self.is_quiet(now, settings) or now - self.reviewed_at >= _REVIEW_SECONDS)
+        patience = settings.settle if self._shows_new_nan() else _REVIEW_SECONDS
+        return int(self.is_quiet(now, settings) or now - self.reviewed_at >= patience)
+
+    def _shows_new_nan(self) -> bool:
+        is_known = self.report and any(
+            it.kind == "nan_loss" and not it.is_over for it in self.report.findings
+        )
+        return not is_known and any(_NAN.search(it.tail.last_line()) for it in self.files if it.steps)
 
     def review(self, engine: Engine, settings: Settings, now: float) -> None:
         began, memory = time.monotonic(), self.memory

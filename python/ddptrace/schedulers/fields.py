@@ -41,7 +41,7 @@ def leader(job_id: str) -> str:
 
 def runs(components: Sequence[Iterable[Allocation]]) -> list[Allocation]:
     """Takes the records of each component, oldest first. The components start together, and the first has the log."""
-    first, *others = [_without_resizings(it) for it in components]
+    first, *others = [without_resizings(it) for it in components]
     for back, run in enumerate(reversed(first), 1):
         if rest := [own[-back] for own in others if back <= len(own)]:
             parts = [run, *rest]
@@ -61,7 +61,7 @@ def _joined(lists: Iterable[str]) -> str:
     return phrases.host_list(host for it in lists for host in phrases.hosts(it))
 
 
-def _without_resizings(records: Iterable[Allocation]) -> list[Allocation]:
+def without_resizings(records: Iterable[Allocation]) -> list[Allocation]:
     """A job that loses a node and goes on gets a new record."""
     found: list[Allocation] = []
     for record in records:

@@ -237,20 +237,18 @@ def _runs(records: list[_Record], *, is_queued: bool) -> list[Allocation]:
         if record.user_id != own[0].user_id or (end and next_time and next_time - end > _LONGEST_REQUEUE):
             break
         own.insert(0, record)
-    runs: dict[datetime, Allocation] = {}
-    for run in (it.run for it in own):
-        is_under_way = run.state != "PENDING" and (
-            run.state != "COMPLETING" or not runs or run.started_at in runs
-        )
-        is_known = run.started_at in runs and runs[run.started_at].has_ended
-        if run.started_at and run.nodes and is_under_way and not is_known:
-            runs[run.started_at] = run
-    found = list(runs.values())
-    for at, run in enumerate(found):
-        is_over = at < len(found) - 1 or (is_queued and run.started_at != own[-1].run.started_at)
-        if is_over and not run.has_ended and run.state != "RESIZING":
-            found[at] = replace(run, state="REQUEUED" if at < len(found) - 1 else "COMPLETING")
-    return found
+    listed = [it.run for it in own[: len(own) - is_queued] if it.run.nodes and it.run.started_at]
+    runs, current = fields.without_resizings(listed), own[-1].run
+    if is_queued and runs and runs[-1].started_at == current.started_at and current.state != "PENDING":
+        # The controller leaves out a node that the run has lost.
+        current = replace(current, nodes=runs[-1].nodes, gpus=runs[-1].gpus)
+        runs[-1] = runs[-1] if runs[-1].has_ended else current
+    elif is_queued:
+        # The last run in the accounting is over, whether or not that knows it yet.
+        runs = [it if it.has_ended else replace(it, state="COMPLETING") for it in runs]
+        is_new = current.state != "PENDING" and not (runs and current.state == "COMPLETING")
+        runs += [current] if is_new and current.nodes and current.started_at else []
+    return [it if it.has_ended or it is runs[-1] else replace(it, state="REQUEUED") for it in runs]
 
 
 def _with_failed_nodes(jobs: list[ScheduledJob]) -> list[ScheduledJob]:

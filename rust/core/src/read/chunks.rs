@@ -70,7 +70,9 @@ fn cuts(
     let cut_near = |number: u64| {
         let ideal = number * step;
         let start = ideal.saturating_sub(lead + SEARCH);
-        let (window, at) = (read(start..ideal + 2 * SEARCH + lead).ok()?, (ideal - start) as usize);
+        let (mut window, at) = (read(start..ideal + 2 * SEARCH + lead).ok()?, (ideal - start) as usize);
+        // A last line with no newline may depend on those before it too.
+        window.extend((start + window.len() as u64 == size && !window.ends_with(b"\n")).then_some(b'\n'));
         let first = if start == 0 { 0 } else { memchr::memrchr(b'\n', &window[..SEARCH as usize])? + 1 };
         let lines = window.get(first..memchr::memrchr(b'\n', &window)? + 1)?;
         Some(start + (first + pause(lines, at - first..at - first + SEARCH as usize)?) as u64)
