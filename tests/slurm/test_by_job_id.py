@@ -256,6 +256,32 @@ def test_requeue_acts_on_the_verdict(slurm):
             "--max-attempts is 1",
         ),
         "stuck": (submit("unsaved-always", no_further), ["REQUEUED", "REQUEUED", "FAILED"], "got no further"),
+        "saved once": (
+            submit("gpu-fault-always", no_further),
+            ["REQUEUED", "REQUEUED", "FAILED"],
+            "got no further",
+        ),
+        "required": (
+            submit("gpu-fault", "ddptrace requeue --act", "--nodelist=n3"),
+            ["FAILED"],
+            "asks for n3",
+        ),
+        "too few": (submit("gpu-fault", "ddptrace requeue --act", "--nodes=4"), ["FAILED"], "too few nodes"),
+        "silent": (
+            slurm.submit("(exit 3); ddptrace requeue --act --status $?", "--time=2"),
+            ["FAILED"],
+            "does not show why",
+        ),
+        "stopped early": (
+            slurm.submit(f"TOTAL_STEPS=90 timeout 5 {TRAIN}; ddptrace requeue --act --status 0", "--time=2"),
+            ["COMPLETED"],
+            "has finished",
+        ),
+        "step cancelled": (
+            slurm.submit(f"srun {TRAIN} & sleep 5; scancel $SLURM_JOB_ID.0; wait; ddptrace requeue --act"),
+            ["FAILED"],
+            "is not requeued",
+        ),
         "pinned": (submit("gpu-fault", "ddptrace requeue --act", "--no-requeue"), ["FAILED"], "--no-requeue"),
     }
     tasks = submit(

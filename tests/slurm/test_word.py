@@ -12,7 +12,7 @@ import ddptrace
 from ddptrace.schedulers import commands
 from logs import write
 from stores import ingest
-from torch_logs import BUG, OOM, PEER_CLOSED, timeouts, traceback
+from torch_logs import BUG, DONE, OOM, PEER_CLOSED, timeouts, traceback
 
 START = datetime(2026, 1, 5, 10, tzinfo=timezone.utc)
 STAND_IN = """\
@@ -83,6 +83,7 @@ def saved(*rows):
 
 NAN = [f"2026-01-05 10:05:0{it} INFO step {30 + it}/900 | loss nan" for it in range(1, 6)]
 SAVING = "2026-01-05 10:05:01 INFO Saving checkpoint to /scratch/step-30"
+STEP_FAILED = "slurmstepd: error: *** STEP 7.0 ON gpu-1 FAILED (non-zero exit code or other failure mode) ***"
 CASES = {
     "completed": ([], "COMPLETED", 6, {}, ("finished", "none", "none")),
     "a crash that the script hid": (traceback(1, OOM), "COMPLETED", 6, {}, ("failed", "gpu_oom", "fix")),
@@ -120,6 +121,20 @@ CASES = {
         ("failed", "stall", "investigate"),
     ),
     "time limit after NaN": (NAN, "TIMEOUT", 6, {}, ("failed", "scheduler_kill", "fix")),
+    "warned of the limit as it hung": (
+        ["2026-01-05T11:04:00+0000 ddptrace requeue: the job has come to its time limit", STEP_FAILED],
+        "FAILED",
+        65,
+        {},
+        ("failed", "stall", "investigate"),
+    ),
+    "an evaluation under way": (
+        ["Running evaluation to compute val_loss", "batch 10 of 5000 done"],
+        "TIMEOUT",
+        25,
+        {},
+        ("failed", "scheduler_kill", "requeue"),
+    ),
     "preempted": (traceback(3, PEER_CLOSED), "PREEMPTED", 6, {}, ("failed", "scheduler_kill", "requeue")),
     "out of memory": ([], "OUT_OF_MEMORY", 6, {}, ("failed", "host_oom", "fix")),
     "a node's victims": (
@@ -197,6 +212,31 @@ def test_an_earlier_jobs_crash_in_a_shared_log_is_not_this_ones(cli, slurm_says)
     assert (
         cli("diagnose", "--slurm", "7", "--timezone=UTC", "--format", "json").jobs[0]["state"] == "cancelled"
     )
+
+
+@pytest.mark.parametrize(("job", "lines"), [("7", []), ("7_2", training())])
+def test_a_failure_in_a_shared_log_that_cannot_be_placed_is_not_a_completed_jobs(cli, slurm_says, job, lines):
+    os.utime(write("all.log", lines, traceback(1, OOM)), (0, START.timestamp() + 300))
+    slurm_says(accounted("COMPLETED", 6, JobID=job, StdOut="all.log"))
+    assert (
+        cli("diagnose", "--slurm", job, "--timezone=UTC", "--format", "json").jobs[0]["state"] == "finished"
+    )
+
+
+def test_a_script_that_goes_on_to_train_has_recovered(cli, slurm_says):
+    write("slurm-7.out", traceback(1, OOM), "srun: error: gpu-1: task 1: Exited with exit code 1", training())
+    slurm_says(accounted("COMPLETED", 6))
+    (found,) = cli("diagnose", "--slurm", "7", "--timezone=UTC", "--format", "json").jobs
+    assert (found["state"], [it["verdict"]["cause"] for it in found["earlier_attempts"]]) == (
+        "finished",
+        ["gpu_oom"],
+    )
+
+
+def test_a_second_stage_can_hang(cli, slurm_says):
+    write("slurm-7.out", DONE, training())
+    slurm_says(accounted("RUNNING", 6, End="Unknown"))
+    assert cli("diagnose", "--slurm", "7", "--timezone=UTC", "--format", "json").jobs[0]["state"] == "stalled"
 
 
 def test_a_newer_controller(cli, slurm_says):

@@ -23,7 +23,12 @@ def fill_store():
     """Jobs 1 and 2 have segments to themselves, and 3 too. Job 5 shares its segments with 4."""
     for job, days in DAYS.items():
         for path in simulate(
-            f"logs/{job}", job_id=job, fault="none", steps=1200, seed=int(job), vary_sizes=True
+            f"logs/{job}",
+            job_id=job,
+            fault="none",
+            steps=60 if job in "45" else 2000,
+            seed=int(job),
+            vary_sizes=True,
         ).files:
             os.utime(path, (0, time.time() - days * 86400))
     for together in (["1", "2"], ["3"], ["4", "5"]):

@@ -22,11 +22,15 @@ from ddptrace.schedulers.slurm import Slurm, checked_id
 from ddptrace.wording import phrases
 from ddptrace.wording.messages import Messages
 
+# A shell adds a signal's number to this.
+_SIGNALLED = 128
+
 
 def add_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="*", metavar="LOG", help="logs that Slurm does not know of, such as those of srun -o")
     add("--act", action="store_true", help="do it; without this, it only says what it would do")
+    add("--status", type=int, metavar="N", help="the program's exit status, as in --status $?")
     add("--max-attempts", type=int, default=5, metavar="N", help="the most runs of the job; default: 5")
     add(
         "--limit-within",
@@ -48,11 +52,12 @@ def requeue(options: Namespace) -> int:
     Put `trap : TERM` before srun and `trap '' TERM` after it, or a time limit ends
     the script first.
 
-    Exits with 1 if the job failed and is not requeued, so that Slurm records that.
+    If the job failed and is not requeued, it exits with --status or else with 1, so
+    that Slurm records that.
 
     Examples:
       ddptrace requeue
-      ddptrace requeue --act --max-attempts 10
+      ddptrace requeue --act --status 1 --max-attempts 10
     """
     policy.outlive_the_job()
     within, messages = timestamps.duration(options.limit_within), Messages()
@@ -63,13 +68,14 @@ def requeue(options: Namespace) -> int:
         console.tell(messages)
     request = policy.Requeue(job)
     reached = [*request.reached, policy.position(report.progress)]
-    decision = policy.decide(report, reached, options.max_attempts)
-    if decision.requeues and not request.is_allowed:
-        decision = policy.Decision(False, "the job was submitted with --no-requeue")
+    decision = policy.decide(report, reached, options.max_attempts, options.status)
+    if obstacle := decision.requeues and request.obstacle(decision):
+        decision = policy.Decision(False, obstacle)
+    failure = (options.status or 0) & 255 or int(report.state == "failed" and options.status is None)
     # These lines go into the job's log, so they quote no error, which would be read as a new one.
     if not decision.requeues:
         _say(f"job {job.id} is not requeued: {decision.reason}")
-        return int(report.state == "failed")
+        return failure
     steps = request.commands(decision, reached)
     without = f" without {phrases.host_list(decision.exclude)}" if decision.exclude else ""
     _say(f"job {job.id} {'is' if options.act else 'would be'} requeued{without}: {decision.reason}")
@@ -78,7 +84,7 @@ def requeue(options: Namespace) -> int:
             commands.run(*command)
         else:
             _say(f"with --act: {shlex.join(command)}")
-    return int(not options.act)
+    return 0 if options.act else failure
 
 
 def _say(text: str) -> None:
@@ -109,12 +115,15 @@ def _diagnose(job: ScheduledJob, options: Namespace, within: timedelta, messages
         return scheduled.read(engine, {as_if: found}, messages)[0].diagnosis.report
 
     report = verdict(job)
-    # A program that is warned of the limit stops by itself, or of the signal.
-    is_stopped = report.state != "finished" and report.verdict.cause in (
+    cause, status = report.verdict.cause, options.status
+    is_stopped = report.state in ("unknown", "failed") and cause in (
         "none",
         "process_killed",
         "scheduler_kill",
     )
-    if is_stopped and report.state != "cancelled" and policy.at_time_limit(job, now, within):
+    was_signalled = cause != "none" if status is None else status > _SIGNALLED
+    if is_stopped and policy.at_time_limit(job, now, within, was_signalled=was_signalled):
+        # Slurm will not say so, since the job ends itself first. A signature knows this line.
+        console.show(f"{now.astimezone():%FT%T%z} ddptrace requeue: the job has come to its time limit")
         return verdict(replace(job, runs=(*job.runs[:-1], replace(run, state="TIMEOUT", ended_at=now))))
     return report

@@ -50,7 +50,9 @@ def started(ids: Sequence[str], messages: Messages) -> list[ScheduledJob]:
             raise SlurmError(message)
         messages.errors.append(message)
     if not (begun := [it for it in jobs if it.runs]):
-        raise Error(f"job {phrases.listed([it.id for it in jobs])} has not started")
+        raise SlurmError(
+            f"job {phrases.listed([it.id for it in jobs])} is waiting, and Slurm knows of no earlier run"
+        )
     return begun
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from typing import Any
 
@@ -26,6 +26,7 @@ from ddptrace.timeline import allocations
 
 # A job that has just started may have no log yet. Later it is looked for only as often as Slurm is asked.
 _STARTING_SECONDS = 60
+_REFUSED = "it cannot be opened, or is not a regular file that belongs to the job's owner"
 
 
 @dataclass(eq=False)
@@ -37,6 +38,8 @@ class _Tracked:
     displaced_at: float | None = None
     """When a log of it was overwritten. Only Slurm can say whether that was a requeue."""
     next_search: float = 0
+    refused: list[str] = field(default_factory=list)
+    """Its logs that cannot be opened."""
 
 
 class SlurmCollector(Collector):
@@ -62,7 +65,8 @@ class SlurmCollector(Collector):
         return [file for it in self._jobs() for file in it.files]
 
     def _problems(self) -> list[str]:
-        return [f"{path}: {cause}" for path, cause in self._unreadable.items()]
+        refused = {path: _REFUSED for it in self._tracked.values() for path in it.refused}
+        return [f"{path}: {cause}" for path, cause in (refused | self._unreadable).items()]
 
     def _read(self, now: float) -> None:
         with self._surviving("slurm"):
@@ -160,10 +164,13 @@ class SlurmCollector(Collector):
         if watched.files and known >= {Input(it, named=True).location for it in logs.paths(own.job)}:
             return
         rotation.forget_pieces()
+        own.refused.clear()
         for found in logs.find(own.job):
             # The older pieces of a log that is being followed have been read under its own name.
             is_piece = bool(watched.files) and rotation.base(found.path) != found.path
-            if found.location not in known and not is_piece:
+            if found.state is None:
+                own.refused.append(found.label)
+            elif found.location not in known and not is_piece:
                 watched.files.append(Followed.new(found, Ledger(), self._engine.catalogue))
 
     def _store(self, due: list[Watched]) -> Kept:

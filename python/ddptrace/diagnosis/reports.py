@@ -23,6 +23,7 @@ from ddptrace.timeline import allocations, goodput, silence, size
 from ddptrace.timeline.attempt_log import AttemptLog
 from ddptrace.timeline.span import Span
 
+_STEPS_OF_A_STAGE = 3
 _DIRECT = ("proven", "stated", "witnessed", "inferred")
 
 
@@ -60,13 +61,17 @@ def diagnose(
 
     With `is_shared`, earlier jobs may have written to its logs too.
     """
-    parts = _parts(scan, job, zone, runs, is_shared=is_shared)
-    found, reports, spans = [it.evidence for it in parts], list[Report](), list[Span]()
-    for number, (evidence, run, is_first, is_last) in enumerate(parts, first_attempt):
-        if run and is_last and run.state == "FAILED":
-            # An error that might have been caught was not.
-            evidence.standing.has_failed = True
-        report = _report(job, evidence, number)
+    parts, reports, spans = _parts(scan, job, zone, runs), list[Report](), list[Span]()
+    for at, (evidence, run, is_first, is_last) in enumerate(parts):
+        if run and is_last:
+            _inform(evidence, run)
+        report = _report(job, evidence, first_attempt + at)
+        if is_shared and run and not _is_own(evidence, report, run, is_task="_" in job.id):
+            evidence = AttemptEvidence(AttemptLog(scan, attempts.Attempt(0, [])), zone)
+            parts[at], report = (
+                parts[at]._replace(evidence=evidence),
+                _report(job, evidence, first_attempt + at),
+            )
         span = evidence.times.span(report.verdict.cause, report.state)
         if run:
             span = scheduler.spanned(span, run, is_first=is_first, is_last=is_last)
@@ -86,24 +91,40 @@ def diagnose(
         collectives=sum(report.collectives for report in reports),
         earlier_attempts=tuple(reports[:-1]),
     )
-    return Diagnosis(last, found, spans)
+    return Diagnosis(last, [it.evidence for it in parts], spans)
 
 
-def _parts(
-    scan: Scan, job: Job, zone: tzinfo | None, runs: Sequence[Allocation], *, is_shared: bool
-) -> list[_Part]:
+def _inform(evidence: AttemptEvidence, run: Allocation) -> None:
+    """What the scheduler's word changes before any rule is asked."""
+    if run.state == "FAILED":
+        # An error that might have been caught was not.
+        evidence.standing.has_failed = True
+    ends, runs = evidence.standing.successes, evidence.log.runs
+    if any(
+        runs[it].source.series.has_work(line, runs[it].end, _STEPS_OF_A_STAGE) for it, line in ends.items()
+    ):
+        # Only one stage of the script has finished.
+        evidence.outcomes.has_finished = False
+
+
+def _is_own(evidence: AttemptEvidence, report: Report, run: Allocation, *, is_task: bool) -> bool:
+    """Whether an attempt in a log that other jobs write to is this run's. An array's tasks write at the same time."""
+    time = evidence.times.last_work or min(evidence.times.closing, default=None)
+    if time and not allocations.covers(run, time):
+        return False
+    is_borne_out = run.state not in ("RUNNING", "COMPLETED", "CANCELLED") or (
+        time is not None and not is_task
+    )
+    return report.state != "failed" or is_borne_out
+
+
+def _parts(scan: Scan, job: Job, zone: tzinfo | None, runs: Sequence[Allocation]) -> list[_Part]:
     def evidence(attempt: attempts.Attempt) -> AttemptEvidence:
         return AttemptEvidence(AttemptLog(scan, attempt), zone)
 
-    found = (
-        [*map(evidence, attempts.split(job, runs[-1].started_at if runs[1:] else None))]
-        if job.sources
-        else []
-    )
+    found = [*map(evidence, attempts.split(job, runs))] if job.sources else []
     if not runs:
         return [*map(_Part, found or [evidence(attempts.Attempt(0, []))])]
-    if is_shared and (start := runs[0].started_at):
-        found = [it for it in found if (it.times.last_work or start) >= start - allocations.SKEW]
     traces = [allocations.Trace(_was_ended(it), it.times.last_work) for it in found]
     written = found[-1].clocks.written if found else datetime.now(timezone.utc)
     parts = []

@@ -121,7 +121,7 @@ def _is_explained(report: Report, run: Allocation) -> bool:
         return cause == "none"
     if cause == "scheduler_kill":
         # The log may know more: which node was lost, or that the time limit came before a requeue.
-        is_timed_out = any("TIME LIMIT" in it.text for it in report.verdict.evidence)
+        is_timed_out = report.verdict.owner == "set-up"
         is_cancelled = (run.state == "CANCELLED") != (report.state == "cancelled")
         is_vague = report.verdict.confidence != "high"
         return not report.verdict.culprits and not is_timed_out and (is_cancelled or is_vague)

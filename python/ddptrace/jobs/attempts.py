@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from itertools import groupby, pairwise
 
 from ddptrace.inputs import rotation
@@ -15,6 +14,7 @@ from ddptrace.jobs import restarts, streams
 from ddptrace.jobs.grouping import Job
 from ddptrace.jobs.names import Name
 from ddptrace.jobs.recounts import is_end_of_run
+from ddptrace.model import Allocation
 
 STORM = 2048
 """Up to so many ranks that printed the same, each has its own events and may be cited."""
@@ -55,15 +55,15 @@ class Attempt:
         return {it.origin for it in events}.union(*crowds.values())
 
 
-def split(job: Job, restarted_at: datetime | None = None) -> list[Attempt]:
-    """`restarted_at` is when a scheduler says that it last started the job again."""
+def split(job: Job, scheduled: Sequence[Allocation] = ()) -> list[Attempt]:
+    """`scheduled` are the runs that a scheduler knows of."""
     pieces, is_storm = defaultdict(list), sum(it.crowded for it in job.sources) > STORM
     for source in job.sources:
         if not is_storm:
             source.unfold()
         pieces[rotation.base(source.input.label)].append(source)
     recounts = streams.restarts(job.sources)
-    logs = [_parts_of_log(own, job, recounts, restarted_at) for own in pieces.values()]
+    logs = [_parts_of_log(own, job, recounts, scheduled) for own in pieces.values()]
     folders = sorted({name.attempt for name in job.names.values() if name.attempt is not None})
     count = max(len(folders), *map(len, logs))
     attempts = [Attempt(number, []) for number in range(count)]
@@ -93,12 +93,12 @@ def split(job: Job, restarted_at: datetime | None = None) -> list[Attempt]:
 
 
 def _parts_of_log(
-    pieces: list[Source], job: Job, recounts: dict[Source, list[int]], restarted_at: datetime | None
+    pieces: list[Source], job: Job, recounts: dict[Source, list[int]], scheduled: Sequence[Allocation]
 ) -> list[Attempt]:
     """One log's attempts. The last run of one piece of a rotated log goes on in the next, unless it has ended."""
     parts: list[Attempt] = []
     for source in pieces:
-        for index, run in enumerate(_runs(source, job.names[source], recounts.get(source, []), restarted_at)):
+        for index, run in enumerate(_runs(source, job.names[source], recounts.get(source, []), scheduled)):
             if parts and not index and not _starts_again(parts[-1], run):
                 parts[-1].runs.append(run)
             elif parts and not index:
@@ -148,12 +148,12 @@ def _links(run: Run) -> Iterator[Hashable]:
     yield from (("pid", event.number("pid")) for event in run.events if "pid" in event.fields)
 
 
-def _runs(source: Source, name: Name, recounts: list[int], restarted_at: datetime | None) -> list[Run]:
-    cuts = (restarts.cuts(source, restarted_at) or recounts) if name.attempt is None else []
+def _runs(source: Source, name: Name, recounts: list[int], scheduled: Sequence[Allocation]) -> list[Run]:
+    cuts = (restarts.cuts(source, scheduled) or recounts) if name.attempt is None else []
     if cuts and source.crowded:
         # A crowd may reach across the start of an attempt, or hide where that is.
         source.unfold()
-        return _runs(source, name, recounts, restarted_at)
+        return _runs(source, name, recounts, scheduled)
     return _cut(source, name, cuts)
 
 

@@ -4,19 +4,35 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from datetime import datetime, timedelta
 
 from ddptrace.inputs.scan import Event, Process, Source
+from ddptrace.inputs.series import END
 from ddptrace.jobs import recounts
+from ddptrace.model import Allocation
 
 # Messages that follow an end at most this many lines apart are still its echoes.
 _ECHO_GAP = 12
-_GRACE_STEPS = 200
+_GRACE_STEPS, _STEPS_OF_A_NEW_TRY = 200, 5
 
 
-def cuts(source: Source, restarted_at: datetime | None = None) -> list[int]:
-    """`restarted_at` is when Slurm says that it started the job again."""
+def cuts(source: Source, runs: Sequence[Allocation] = ()) -> list[int]:
+    """`runs` are those that Slurm knows of."""
+    found = _cuts(source, runs[-1].started_at if runs[1:] else None)
+    return sorted({*found, *_after_failed_steps(source, found)}) if runs else found
+
+
+def _after_failed_steps(source: Source, known: list[int]) -> Iterator[int]:
+    """A script may go on to another srun. A few steps before the next exit may only be a buffer that was flushed."""
+    exits = [it for it in source.find("exit") if "tasks" in it.fields and "code" in it.fields]
+    for end, later in zip(exits, [*exits[1:], None], strict=False):
+        limit = min(later.line if later else END, _next(known, end.last_line, END) or END)
+        if source.series.has_work(end.last_line, limit, _GRACE_STEPS if later else _STEPS_OF_A_NEW_TRY):
+            yield _after_echoes(source, end, limit)
+
+
+def _cuts(source: Source, restarted_at: datetime | None) -> list[int]:
     by_process = list(_replacements(source))
     ends = [event for event in source.events if _is_end(event)]
     if not ends:

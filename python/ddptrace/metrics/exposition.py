@@ -136,7 +136,9 @@ def _of_job(job: JobStatus) -> Iterator[Sample]:
     )
     yield from _of_training(own, job.report) if job.report else ()
     if verdict := job.verdict:
-        culprit = next(iter(verdict.culprits), Culprit())
+        # The alert on a host's fault must name that host.
+        culprits = [it for it in verdict.culprits if it.host in verdict.exclude_hosts] or verdict.culprits
+        culprit = next(iter(culprits), Culprit())
         yield (
             "job_verdict",
             (*own, verdict.cause, verdict.confidence, verdict.action, culprit.host, culprit.rank),

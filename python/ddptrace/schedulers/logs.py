@@ -44,10 +44,15 @@ def find(job: ScheduledJob) -> list[Input]:
     """Those that are there, with their rotated pieces. One that cannot be opened is included, for its error."""
     owner, found = owners.unless_own(job.user_id), []
     for path in paths(job):
-        for piece in (path, *rotation.pieces(path)):
+        for piece in (path, *(it for it in rotation.pieces(path) if _can_open(it, job))):
             if owners.exists(piece, owner):
                 found.append(examine(piece, named=True, owner=owner))
     return [it for it in found if has_own_name(job) or _is_of_its_time(it, job)]
+
+
+def _can_open(path: str, job: ScheduledJob) -> bool:
+    """Root's listing of a folder holds names that the job's owner may not see."""
+    return examine(path, named=True, owner=owners.unless_own(job.user_id)).state is not None
 
 
 def has_own_name(job: ScheduledJob) -> bool:
@@ -89,7 +94,7 @@ def _expanded(pattern: str, job: ScheduledJob) -> list[str]:
     # It is the host's own name, which need not be the node's.
     first = next(iter(phrases.hosts(run.nodes, 1)), "") if run else ""
     wild = glob.escape(os.path.join(job.output.folder, path)).replace(_HOST, "[!.]*")
-    found = glob.glob(wild) if _HAS_ID.search(pattern) else []
+    found = [it for it in glob.glob(wild) if _can_open(it, job)] if _HAS_ID.search(pattern) else []
     # `%N%j` of job 2 would match that of job 12.
     is_clear = not re.search(r"%N%\d*[jJAa]|%\d*[jJAa]%N", pattern)
     return sorted(found) if found and is_clear else [path.replace(_HOST, first)]

@@ -26,33 +26,27 @@ class Decision(NamedTuple):
     exclude: tuple[str, ...] = ()
 
 
-def at_time_limit(job: ScheduledJob, now: datetime, within: timedelta) -> bool:
-    """A job that is near its limit from the start has reached it only if something cut its step short."""
+def at_time_limit(job: ScheduledJob, now: datetime, within: timedelta, *, was_signalled: bool) -> bool:
+    """Near its limit a job may also just end, so something must show that it was cut short."""
     run = job.runs[-1]
-    if (
-        not (run.state == "RUNNING" and run.deadline and run.started_at)
-        or run.deadline - now > within + _EARLY
-    ):
+    if not (run.state == "RUNNING" and run.deadline) or run.deadline - now > within + _EARLY:
         return False
-    if run.deadline - now <= now - run.started_at:
-        return True
     steps = commands.run("squeue", "--noheader", "--steps", f"--jobs={job.id}", "--format=%i").split()
-    return any(it.rpartition(".")[2].isdecimal() for it in steps)
+    return was_signalled or any(it.rpartition(".")[2].isdecimal() for it in steps)
 
 
 def position(progress: Progress | None) -> int:
-    """Where the next attempt will begin, as far as the log shows. Steps that were not saved count for nothing."""
-    if progress is None:
-        return 0
-    saved = (progress.resume_epoch or 0) * _STEPS_OF_AN_EPOCH + (progress.resume_step or 0)
-    return max(saved, progress.first_step or 0)
+    """Where the next attempt will begin. Where the log shows no checkpoint, only this one's start can tell."""
+    if progress is None or progress.resume_step is None:
+        return (progress.first_step or 0) if progress else 0
+    return (progress.resume_epoch or 0) * _STEPS_OF_AN_EPOCH + progress.resume_step
 
 
-def decide(report: Report, reached: list[int], most_attempts: int) -> Decision:
-    """`reached` has the position of each attempt so far, this one's last."""
+def decide(report: Report, reached: list[int], most_attempts: int, status: int | None) -> Decision:
+    """`reached` has the position of each attempt so far, this one's last. `status` is the program's."""
     verdict, run = report.verdict, report.allocation or Allocation(None)
     attempts = (run.restarts or 0) + 1
-    if report.state == "finished":
+    if report.state == "finished" or (status == 0 and not is_timed_out(report)):
         return Decision(False, "the job has finished")
     if report.state == "cancelled" or run.state == "CANCELLED":
         return Decision(False, "the job was cancelled")
@@ -61,7 +55,7 @@ def decide(report: Report, reached: list[int], most_attempts: int) -> Decision:
     if any(it.kind == "nan_loss" and not it.is_over for it in report.findings):
         return Decision(False, "the job had stopped learning, and its latest checkpoints may hold NaN")
     if verdict.cause == "none":
-        return Decision(False, "the log shows no failure")
+        return Decision(False, "the log does not show why it ended" if status else "the log shows no failure")
     if verdict.action not in ("requeue", "exclude"):
         return Decision(False, f"another attempt would not mend this ({verdict.cause})")
     if verdict.cause == "scheduler_kill" and not (is_timed_out(report) or verdict.culprits):
@@ -87,11 +81,35 @@ class Requeue:
 
     def __init__(self, job: ScheduledJob) -> None:
         self._job = job
-        (row, *_) = commands.squeue(("JobID", "Comment", "Requeue"), job.component_ids[:1]) or [{}]
+        (row, *_) = commands.squeue(
+            ("JobID", "Comment", "Requeue", "ReqNodes", "Partition", "NumNodes"), job.component_ids[:1]
+        ) or [{}]
         comment = row.get("Comment", "").replace("(null)", "")
-        self.is_allowed = row.get("Requeue") != "0"
+        self._row = row
         self.reached = [int(it) for note in _NOTE.findall(comment) for it in note.split(",") if it]
         self._comment = _NOTE.sub("", comment)
+
+    def obstacle(self, decision: Decision) -> str | None:
+        """What would keep Slurm from running it again."""
+        row, hosts = self._row, set(decision.exclude)
+        if row.get("Requeue") == "0":
+            return "the job was submitted with --no-requeue"
+        if required := hosts.intersection(phrases.hosts(row.get("ReqNodes", ""))):
+            return f"the job asks for {phrases.host_list(required)}, which is at fault"
+        if hosts and row.get("NumNodes", "").isdecimal():
+            listed = commands.run(
+                "sinfo", "--noheader", "--Node", f"--partition={row['Partition']}", "--format=%N"
+            )
+            if len(set(listed.split()) - hosts - set(self._excluded(self._job.component_ids[0]))) < int(
+                row["NumNodes"]
+            ):
+                return f"its partition has too few nodes without {phrases.host_list(hosts)}"
+        return None
+
+    @staticmethod
+    def _excluded(job_id: str) -> list[str]:
+        listed = commands.run("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%x")
+        return [host for it in listed.split() for host in phrases.hosts(it)]
 
     def commands(self, decision: Decision, reached: list[int]) -> list[list[str]]:
         """Slurm changes the exclusions of a waiting job only."""
@@ -104,10 +122,7 @@ class Requeue:
             ["scontrol", "requeue", ids[0]],
         ]
         for own in ids if decision.exclude else ():
-            before = commands.run(
-                "squeue", "--noheader", "--states=all", f"--jobs={own}", "--format=%x"
-            ).split()
-            hosts = [*(host for it in before for host in phrases.hosts(it)), *decision.exclude]
+            hosts = [*self._excluded(own), *decision.exclude]
             found.append(["scontrol", "update", f"JobId={own}", f"ExcNodeList={phrases.host_list(hosts)}"])
         return found
 

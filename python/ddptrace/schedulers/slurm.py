@@ -114,8 +114,7 @@ class Slurm:
                 if any(own[0].number not in texts for own in runs.values()):
                     texts = dict(self._accounted_texts(batch)) | texts
         except SlurmError as error:
-            is_needed = not queued or any(own[0].run.restarts for own in queued.values())
-            failures += [str(error)] if is_needed or "storage is disabled" not in str(error) else []
+            failures += [] if "storage is disabled" in str(error) else [str(error)]
         if failures and not (queued or accounted):
             raise SlurmError("; ".join(failures))
         for failure in failures:

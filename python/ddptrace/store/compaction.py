@@ -69,21 +69,27 @@ def _make_room(root: Path, ages: Ages) -> None:
     """Deletes what needs no write first: replaced files, and segments in which everything is old."""
     try:
         with disk.locked(root / "lock"):
+            # This frees inodes too, which the two notes need.
+            _delete_unlisted(root)
             # The next writer brings the tables' folders up to date.
             (root / "pending").touch(0o600)
             if any(ages):
                 retention.note(root, (root / catalog.FILE).read_bytes(), ages)
                 disk.sync(root)
-            stored = Catalog.read(root)
-            kept = {name for table in TABLES for name in stored.segments(table)}
-            for table in TABLES:
-                tables.clear_replaced(root, table)
-                tables.remove_others(root, table, kept)
-            for path in (root / "segments").iterdir():
-                if path.stem not in kept and layout.is_segment(path):
-                    path.unlink()
+                _delete_unlisted(root)
     except OSError as error:
         raise Error(f"{root}: cannot make room: {error.strerror}") from None
+
+
+def _delete_unlisted(root: Path) -> None:
+    stored = Catalog.read(root)
+    kept = {name for table in TABLES for name in stored.segments(table)}
+    for table in TABLES:
+        tables.clear_replaced(root, table)
+        tables.remove_others(root, table, kept)
+    for path in (root / "segments").iterdir():
+        if path.stem not in kept and layout.is_segment(path):
+            path.unlink()
 
 
 def _compact_by_steps(root: Path, ages: Ages) -> Catalog:
@@ -127,13 +133,17 @@ def _thin_one(writer: Writer, ages: Ages, column: str) -> bool:
 
 
 def _merges(frame: pl.DataFrame, column: str) -> Iterator[list[str]]:
-    """The segments of each date, in groups that make one of a good size."""
+    """The segments of each date, in groups of a good size. Months stay apart, so that old jobs can be deleted whole."""
     size, most = (
         (pl.len(), _MOST_JOBS) if column == "summary" else (pl.sum("call_rows"), segments.MOST_SHARED_CALLS)
     )
     is_alone = pl.lit(column == "calls") & (pl.max("call_rows") > segments.OWN_SEGMENT_CALLS)
-    found = frame.drop_nulls(column).group_by("date", column).agg(size=size, is_alone=is_alone)
-    for own in found.filter(~pl.col("is_alone")).sort("size", column).partition_by("date"):
+    found = (
+        frame.drop_nulls(column)
+        .group_by("date", column)
+        .agg(size=size, is_alone=is_alone, month=pl.max("time").dt.truncate("1mo"))
+    )
+    for own in found.filter(~pl.col("is_alone")).sort("size", column).partition_by("date", "month"):
         names, total = list[str](), 0
         for name, rows in own.select(column, "size").iter_rows():
             if names and total + rows > most:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ddptrace.model import Allocation
 
-SKEW = timedelta(seconds=2)
+_SKEW = timedelta(seconds=2)
 
 
 class Trace(NamedTuple):
@@ -24,7 +24,11 @@ class Trace(NamedTuple):
 
 def reached(runs: Sequence[Allocation], written: datetime) -> int:
     """How many of the runs had started when the logs last changed, and at least one."""
-    return max(sum(not it.started_at or it.started_at <= written + SKEW for it in runs), 1)
+    return max(sum(not it.started_at or it.started_at <= written + _SKEW for it in runs), 1)
+
+
+def covers(run: Allocation, time: datetime) -> bool:
+    return (run.started_at or time) - _SKEW <= time <= (run.ended_at or time) + _SKEW
 
 
 def assign(traces: Sequence[Trace], runs: Sequence[Allocation], written: datetime) -> list[list[int]]:

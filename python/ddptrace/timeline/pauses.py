@@ -24,7 +24,8 @@ _TASKS = {
     ),
 }
 _IS_OVER = lazy(
-    r"\b(saved|done|finished|complete[d]?|took|compiled|disabled|skipping)\b|(eval|val)\w*[ _/](loss|acc)",
+    r"(?<![\d%] )\b(saved|done|finished|completed?|took|compiled|disabled|skipping)\b"
+    r"|\b(step|iter\w*)\W*\d+ (saved|done)|(eval|val)\w*[ _/](loss|acc)\w*\W{1,4}\d",
     re.I,
 )
 
