@@ -9,7 +9,7 @@ import urllib.parse
 import urllib.request
 from contextlib import contextmanager, suppress
 
-from conftest import COMMAND
+from conftest import COMMAND, program
 from live import Metrics
 
 QUICK = ["--poll=0.2s", "--settle=1s"]
@@ -64,3 +64,12 @@ def serving(port, *arguments, **options):
     with running(COMMAND, "serve", f"--listen=127.0.0.1:{port}", *arguments, **options) as process:
         until(lambda: get(port, "/readyz")[0] == 200)
         yield process
+
+
+def certificate(folder):
+    """One for 127.0.0.1 that signs itself, and its key."""
+    cert, key = folder.resolve() / "cert.pem", folder.resolve() / "key.pem"
+    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    command = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", cert]
+    subprocess.run([*command, *subject], check=True, capture_output=True)
+    return cert, key

@@ -32,6 +32,7 @@ spec:
       securityContext:
         runAsNonRoot: true
         fsGroup: 9642
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: ddptrace
           image: ddptrace:latest

@@ -1,8 +1,9 @@
 """The Rust core. The modules of `ddptrace.inputs` give types to the plain values that it returns."""
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from os import PathLike
-from typing import Any, Literal, final
+from typing import Any, ClassVar, Literal, final
 
 __version__: str
 
@@ -71,6 +72,7 @@ class Scan:
         self, source: int, lines: tuple[int, int], *, only_steps: bool, most: int, from_end: bool
     ) -> list[dict[str, Any]]: ...
     def time_at(self, source: int, line: int) -> tuple[int, int, bool, int | None] | None: ...
+    def exported_line(self, source: int, line: int) -> int | None: ...
     def align(
         self, runner: Runner, processes: Sequence[tuple[int, int]], continued: Sequence[int]
     ) -> Alignment: ...
@@ -118,6 +120,27 @@ class Tail:
     ) -> dict[str, Any]:
         """Aligns one attempt's calls, and drops those that are no longer needed."""
 
+@final
+class Spool:
+    """Logs that arrive over OTLP. `rust/core/src/otlp/mod.rs` documents the methods."""
+
+    MOST_BYTES: ClassVar[int]
+    def __new__(
+        cls,
+        root: PathLike[str],
+        *,
+        job_attribute: str | None,
+        most_bytes: int,
+        most_streams: int,
+        keep: timedelta,
+        grace: timedelta,
+    ) -> Spool: ...
+    def receive(self, body: bytes, *, is_json: bool, is_gzip: bool) -> tuple[int, str] | None:
+        """The HTTP status and the reason, if the request is refused."""
+    def flush(self, hold: timedelta) -> None: ...
+    def counts(self) -> dict[str, int]: ...
+
+def labels_of(path: str) -> dict[str, str] | None: ...
 def sniff(head: bytes) -> Literal["text", "encoded", "binary"]: ...
 def is_archive(path: str) -> bool: ...
 def exchange(one: PathLike[str], other: PathLike[str]) -> bool:

@@ -92,7 +92,7 @@ class Verdict:
     stack: tuple[str, ...] = ()
     """The program's frames at the call that diverged or was waited in, innermost first, from a dump."""
     exclude_addresses: tuple[str, ...] = ()
-    """Hosts that should be left out too, but that the log knows only by address."""
+    """Hosts that should be left out too, but that the log knows only by address or by a pod's name."""
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ class TimeSpent:
 
 _ENDED = frozenset(
     {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "DEADLINE", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY"}
-    | {"PREEMPTED", "REQUEUED"}
+    | {"PREEMPTED", "REQUEUED", "EVICTED"}
 )
 
 
@@ -187,7 +187,7 @@ class Allocation:
     """One run of a job, as its scheduler knows it. A field is None or empty where it does not say."""
 
     state: str | None
-    """Slurm's word, such as RUNNING or TIMEOUT."""
+    """Slurm's word, such as RUNNING or TIMEOUT. Kubernetes gets the same words, and EVICTED."""
     user: str | None = None
     name: str | None = None
     gpus: int | None = None
@@ -201,6 +201,9 @@ class Allocation:
     failed_nodes: str = ""
     restarts: int | None = None
     """How many runs came before it."""
+    scheduler: Literal["Slurm", "Kubernetes"] = "Slurm"
+    reason: str | None = None
+    """Kubernetes's own words for the end."""
 
     @property
     def has_ended(self) -> bool:

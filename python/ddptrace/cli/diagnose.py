@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,6 +23,9 @@ def add_options(parser: ArgumentParser) -> None:
     add_shared_options(parser)
     parser.add_argument(
         "--slurm", nargs=1, metavar="JOBID", help="ask Slurm for this job's logs, size and state"
+    )
+    parser.add_argument(
+        "--k8s", metavar="NAMESPACE/NAME", help="ask kubectl for this job's pods and their logs"
     )
 
 
@@ -49,19 +52,22 @@ def diagnose(options: Namespace) -> int:
       ddptrace diagnose slurm-4242.err
       ddptrace diagnose slurm-4242.err --explain
       ddptrace diagnose --slurm 4242
+      ddptrace diagnose --k8s ml/train-7b
       ddptrace diagnose '/logs/*.err' --format json
       ddptrace diagnose logs.tar.gz --html incident.html
     """
-    check_input(options)
+    if not options.k8s:
+        check_input(options)
     if options.redact:
         from ddptrace.sharing import redaction
     with reading(options) as (chosen, messages):
-        if options.slurm:
-            from ddptrace.cli import slurm
+        if options.slurm or options.k8s:
+            from ddptrace.cli import k8s, slurm
 
-            readings = slurm.read(options, engine.Engine(chosen), messages)
-            reports = [it.diagnosis.report for it in readings]
-            names = redaction.names_of(readings) if options.redact else None
+            asked = (options, engine.Engine(chosen), messages)
+            with k8s.read(*asked) if options.k8s else nullcontext(slurm.read(*asked)) as readings:
+                reports = [it.diagnosis.report for it in readings]
+                names = redaction.names_of(readings) if options.redact else None
         elif options.redact:
             reports, names = redaction.run(options.paths, chosen, messages)
         else:

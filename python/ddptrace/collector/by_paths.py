@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from ddptrace import _core
+from ddptrace.collector import shards
 from ddptrace.collector.files import Changes, Files, is_archive
 from ddptrace.collector.followed import Followed, Ledger
 from ddptrace.collector.loop import Collector
@@ -64,7 +66,7 @@ class PathCollector(Collector):
             if job.has_failed and job.has_ended
             for it in job.files
         }
-        displaced = files.read(files.followed.values(), changes)
+        displaced = self._read_followed(changes)
         rewritten = [it for it, state in ended.items() if self._is_rewritten(it, state)]
         changes.overwritten += rewritten
         if displaced or rewritten or now >= self._next_search:
@@ -82,38 +84,56 @@ class PathCollector(Collector):
                     state=(-1, 0), is_rerun=True
                 )
         for file in changes.grown:
-            if file.kind != "text" and not file.tail.mark()[0] and is_archive(file.input):
+            if (file.kind != "text" or file.problem) and not file.tail.mark()[0] and is_archive(file.input):
                 # At first sight it was too short to show that.
-                file.kind = "binary"
+                file.kind, file.problem, file.tail = "binary", None, _core.Tail(self._engine.catalogue.core)
+                files.unreadable.pop(file.path, None)
                 self._sync.backfill([file.input.refreshed()])
         if displaced or self._found_at == now:
-            self._admit(list(files.newcomers(self._found, now)), now)
+            self._admit(list(files.newcomers(self._found, now, self._is_spooled)), now)
         files.read([it for it in files.followed.values() if it.ledger.state[0] < 0], changes)
+
+    def _read_followed(self, changes: Changes) -> list[Followed]:
+        """Returns those whose text is no longer where it was."""
+        return self._paths.read(self._paths.followed.values(), changes)
+
+    def _is_spooled(self, location: bytes) -> bool:
+        """Whether the collector itself writes it."""
+        return False
 
     def _is_rewritten(self, file: Followed, before: tuple[int, int]) -> bool:
         """A requeue between two polls may leave the same text. One with times or pids in it was only touched."""
         size, changed_ns = file.ledger.state
-        if size != before[0] or changed_ns - before[1] < self._settings.settle * 1e9:
+        if (
+            size != before[0]
+            or self._is_spooled(file.location)
+            or changed_ns - before[1] < self._settings.settle * 1e9
+        ):
             return False
         source = self._registry.source(file)
         return source.is_telling and not source.is_distinctive
 
-    def _search(self, now: float) -> None:
-        began, messages = time.monotonic(), Messages()
-        root = self._sync.root
+    def _find(self, messages: Messages) -> list[Input]:
+        root, shard = self._sync.root, self._settings.shard
         own = (*layout.own_paths(root), *self._checkpoint.own_paths())
         found = search.find(
             self._settings.paths, messages, siblings=self._engine.options.siblings, may_be_empty=True
         )
-        self._found = search.beside_store(found, root, own, told := Messages())
+        found = search.beside_store(found, root, own, told := Messages())
+        messages.warnings += told.warnings
+        return [it for it in found if shard.total == 1 or shard.takes(shards.job_of(self._engine.name(it)))]
+
+    def _search(self, now: float) -> None:
+        began, messages = time.monotonic(), Messages()
+        found = self._found = self._find(messages)
         self._found_at, self._search_errors = now, messages.errors
-        for message in [*messages.warnings, *told.warnings]:
+        for message in messages.warnings:
             self._tell_once("warning", message)
         self._next_search = now + (time.monotonic() - began) / _SEARCH_SHARE - self._settings.poll
         # A mount that has gone away looks like an empty folder, and its files must not count anew on return.
         if found and not messages.errors:
             self._paths.forget_vanished({it.location for it in found})
-        elif not found and self._polled_at is None:
+        elif not found and self._settings.paths and self._polled_at is None:
             self._tell("note", f"no file is at {', '.join(self._settings.paths)} yet")
 
     def _admit(self, newcomers: list[Input], now: float) -> None:

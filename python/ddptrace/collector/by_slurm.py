@@ -102,7 +102,7 @@ class SlurmCollector(Collector):
         for warning in survey.warnings:
             self._complain("slurm", warning)
         self._done = {job_id: it for job_id, it in self._done.items() if job_id in survey.present}
-        for job in survey.changed:
+        for job in (it for it in survey.changed if self._settings.shard.takes(it.id)):
             if own := self._tracked.get(job.id):
                 self._update(own, job, now)
             elif job.runs and job.runs[-1].started_at != self._done.get(job.id):

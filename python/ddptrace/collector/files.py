@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -114,7 +114,9 @@ class Files:
                 fresh.append(found)
         return fresh
 
-    def newcomers(self, found: Iterable[Input], now: float) -> Iterator[Input]:
+    def newcomers(
+        self, found: Iterable[Input], now: float, is_whole: Callable[[bytes], bool]
+    ) -> Iterator[Input]:
         """Those that are neither followed nor at rest, nor a followed file's copy in the making."""
         bases = {rotation.base(it) for it in self.followed}
         for it in found:
@@ -128,6 +130,7 @@ class Files:
             base = rotation.base(path := os.fsdecode(it.location))
             if (
                 base == path
+                or is_whole(it.location)
                 or base not in bases
                 or now - self._copies.setdefault(it.location, now) > _COPY_SECONDS
             ):
@@ -211,7 +214,7 @@ def read_all(
 
 
 def is_archive(found: Input) -> bool:
-    """A tar or a zip, which holds logs that are over."""
+    """A tar, a zip or an export, which holds logs that are over."""
     with suppress(OSError), opened(found) as descriptor:
         return _core.is_archive(path_of(descriptor))
     return False

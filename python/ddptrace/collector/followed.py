@@ -94,6 +94,10 @@ class Followed:
         self.ledger.mark = max(self.ledger.mark, self.tail.mark())
         return self.ledger
 
+    def start_over(self, catalogue: Catalogue) -> None:
+        """The ledger keeps it from counting twice."""
+        self.tail, self.offset, self.ends = _core.Tail(catalogue.core), 0, ""
+
     def read(self, descriptor: int, budget: int, catalogue: Catalogue) -> bool:
         """Reads up to about `budget` new bytes. False if the file no longer holds what was read before."""
         status = os.fstat(descriptor)
@@ -103,8 +107,8 @@ class Followed:
         if not self.is_held_by(descriptor):
             return False
         if self.tail.is_masked():
-            # Its saved scan lacks a secret, and so cannot go on. The ledger keeps it from counting twice.
-            self.tail, self.offset, self.ends = _core.Tail(catalogue.core), 0, ""
+            # Its saved scan lacks a secret, and so cannot go on.
+            self.start_over(catalogue)
         # A file that is being copied in may at first be too short to show what it is.
         if not self.offset or (self.offset < _HEAD and not self.tail.mark()[0]):
             self.kind = _core.sniff(os.pread(descriptor, _HEAD, 0))

@@ -35,7 +35,8 @@ class Collector(ABC):
         """`tell` takes the kind and the text of a message for the operator. `state` is its default in the store."""
         self._engine, self._settings, self._tell = engine, settings, tell
         self._sync = StoreSync(engine, settings)
-        self._checkpoint = Checkpoint(settings.state or self._sync.root / state, engine.catalogue)
+        self._state = settings.state or self._sync.root / settings.shard.folder(state)
+        self._checkpoint = Checkpoint(self._state, engine.catalogue)
         self._counters, self._errors = Counters(), Counter[str]()
         self._told: set[str] = set()
         self._next_save = 0.0
@@ -183,8 +184,10 @@ class Collector(ABC):
         if news or due or over:
             # What is counted must be on disk before a scrape can see it.
             self.save([file for watched in [*news, *due] for file in watched.files if file in self._unsaved])
-        with self._surviving("store"):
-            self._sync.survey(now)
+        # The hosts' figures are of the whole store, so only one of its collectors gives them.
+        if settings.shard.number == 0:
+            with self._surviving("store"):
+                self._sync.survey(now)
 
     def _is_due(self, watched: Watched, now: float) -> bool:
         settings = self._settings

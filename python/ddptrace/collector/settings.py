@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from ddptrace.collector.shards import Shard
 
 
 @dataclass(frozen=True)
@@ -22,3 +24,18 @@ class Settings:
     forget_after: float = 3600
     checkpoint_every: float = 60
     slurm_every: float = 30
+    shard: Shard = field(default_factory=Shard)
+
+
+@dataclass(frozen=True)
+class Otlp:
+    listen: str
+    token_file: Path | None = None
+    is_open: bool = False
+    """Whether to go without a token beyond loopback."""
+    certificate: Path | None = None
+    key: Path | None = None
+    job_attribute: str | None = None
+    most_streams: int = 20_000
+    spool_bytes: int = 10 << 30
+    spool_keep: float = 3 * 86_400

@@ -83,7 +83,10 @@ class Engine:
 
     def jobs(self, sources: Sequence[Source], messages: Messages, *, is_part: bool = False) -> list[Job]:
         """With `is_part`, there are more logs than these."""
-        jobs = self.group(_without_reports(sources, messages, is_part=is_part), is_part=is_part)
+        sources = _without_data(
+            _without_reports(sources, messages, is_part=is_part), messages, is_part=is_part
+        )
+        jobs = self.group(sources, is_part=is_part)
         if copies := [it.input.label for job in jobs for it in job.copies if it.mark[0]]:
             messages.notes.append(f"{phrases.first_of(copies)}: a copy of another log; not counted again")
         return _without_empty(jobs, messages, is_part=is_part)
@@ -124,6 +127,17 @@ def _without_reports(sources: Sequence[Source], messages: Messages, *, is_part: 
             f"{phrases.first_of([it.input.label for it in reports])}: ddptrace's own output, not a log; skipped"
         )
     return [it for it in sources if not it.fingerprint.is_own_output]
+
+
+def _without_data(sources: Sequence[Source], messages: Messages, *, is_part: bool) -> list[Source]:
+    """An empty result, an API's error, or records of a form that is not known would pass for a healthy log."""
+    data = {it for it in sources if it.fingerprint.is_bare_json and not (it.is_telling or it.series.steps)}
+    is_all = len(data) == len(sources) and not is_part
+    if refused := [it.input.label for it in sources if it in data and (it.input.named or is_all)]:
+        messages.errors.append(
+            f"{phrases.first_of(refused)}: JSON that holds no log, or none in a form that is known"
+        )
+    return [it for it in sources if it not in data]
 
 
 def _without_empty(jobs: Sequence[Job], messages: Messages, *, is_part: bool) -> list[Job]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime, timezone, tzinfo
 from typing import NamedTuple
 
-from ddptrace.diagnosis import scheduler
+from ddptrace.diagnosis import citations, kubernetes, scheduler
 from ddptrace.diagnosis.evidence import AttemptEvidence
 from ddptrace.diagnosis.findings import stragglers
 from ddptrace.diagnosis.findings.training import restart_loop
@@ -17,7 +17,8 @@ from ddptrace.diagnosis.wording.detail import detail
 from ddptrace.inputs.scan import Scan
 from ddptrace.jobs import attempts
 from ddptrace.jobs.grouping import Job
-from ddptrace.model import Allocation, Coverage, Evidence, Report
+from ddptrace.jobs.runs import Attempt
+from ddptrace.model import Allocation, Coverage, Report
 from ddptrace.outputs.page_data import Detail
 from ddptrace.timeline import allocations, goodput, silence, size
 from ddptrace.timeline.attempt_log import AttemptLog
@@ -67,15 +68,18 @@ def diagnose(
             _inform(evidence, run)
         report = _report(job, evidence, first_attempt + at)
         if is_shared and run and not _is_own(evidence, report, run, is_task="_" in job.id):
-            evidence = AttemptEvidence(AttemptLog(scan, attempts.Attempt(0, [])), zone)
+            evidence = AttemptEvidence(AttemptLog(scan, Attempt(0, [])), zone)
             parts[at], report = (
                 parts[at]._replace(evidence=evidence),
                 _report(job, evidence, first_attempt + at),
             )
         span = evidence.times.span(report.verdict.cause, report.state)
+        attempt = evidence.log.attempt
+        report = kubernetes.blaming_nodes(report, attempt)
         if run:
             span = scheduler.spanned(span, run, is_first=is_first, is_last=is_last)
-            report = scheduler.settled(report, span, run, is_last=is_last)
+            report = scheduler.settled(report, span, run, is_last=is_last, cited=kubernetes.cited(attempt))
+        report = kubernetes.excluding_nodes(report, attempt)
         # A launcher that restarts its workers does not repeat its banner.
         reports.append(replace(report, gpus=reports[-1].gpus) if reports and not report.gpus else report)
         spans.append(span)
@@ -87,7 +91,7 @@ def diagnose(
     last = replace(
         reports[-1],
         findings=(*reports[-1].findings, *restart_loop(reports)),
-        files=tuple(source.input.label for source in job.sources),
+        files=citations.files(job.sources),
         collectives=sum(report.collectives for report in reports),
         earlier_attempts=tuple(reports[:-1]),
     )
@@ -119,19 +123,26 @@ def _is_own(evidence: AttemptEvidence, report: Report, run: Allocation, *, is_ta
 
 
 def _parts(scan: Scan, job: Job, zone: tzinfo | None, runs: Sequence[Allocation]) -> list[_Part]:
-    def evidence(attempt: attempts.Attempt) -> AttemptEvidence:
+    def evidence(attempt: Attempt) -> AttemptEvidence:
         return AttemptEvidence(AttemptLog(scan, attempt), zone)
 
     found = [*map(evidence, attempts.split(job, runs))] if job.sources else []
     if not runs:
-        return [*map(_Part, found or [evidence(attempts.Attempt(0, []))])]
+        return [_of_pods(it) for it in found] or [_Part(evidence(Attempt(0, [])))]
     traces = [allocations.Trace(_was_ended(it), it.times.last_work) for it in found]
     written = found[-1].clocks.written if found else datetime.now(timezone.utc)
     parts = []
     for run, numbers in zip(runs, allocations.assign(traces, runs, written), strict=True):
-        own = [found[it] for it in numbers] or [evidence(attempts.Attempt(0, []))]
+        own = [found[it] for it in numbers] or [evidence(Attempt(0, []))]
         parts += [_Part(it, run, it is own[0], it is own[-1]) for it in own]
     return parts
+
+
+def _of_pods(evidence: AttemptEvidence) -> _Part:
+    """A launcher's restarts share one run of its container, whose status goes with the last of them."""
+    attempt = evidence.log.attempt
+    is_first = not (attempt.statuses and any(run.start > 1 for run in attempt.runs))
+    return _Part(evidence, kubernetes.allocation(attempt), is_first)
 
 
 def _was_ended(evidence: AttemptEvidence) -> bool:
@@ -148,15 +159,8 @@ def _report(job: Job, evidence: AttemptEvidence, attempt: int) -> Report:
     log = evidence.log
     state, verdict, findings, hypotheses = conclude(evidence)
     sources = dict.fromkeys(run.source for run in log.attempt.runs)
-    archives = {it.input.label: it.input.archive.label for it in sources if it.input.archive}
-
-    def placed(cited: Sequence[Evidence]) -> tuple[Evidence, ...]:
-        """The rules know a member by its whole path, but a user needs a file that can be opened."""
-        return tuple(
-            replace(it, file=file, member=it.file[len(file) + 1 :]) if (file := archives.get(it.file)) else it
-            for it in cited
-        )
-
+    cited = citations.Citations(sources)
+    placed = cited.placed
     progress, curve = steps.progress(evidence, state, verdict.cause), steps.curve(evidence.training)
     lateness = stragglers.lateness(log)
     drawn = detail(evidence, verdict) if verdict.cause != "none" else Detail() if curve or lateness else None
@@ -172,13 +176,20 @@ def _report(job: Job, evidence: AttemptEvidence, attempt: int) -> Report:
         job_key=job.key,
         attempt=attempt,
         state=state,
-        files=tuple(source.input.label for source in sources),
+        files=citations.files(sources),
         collectives=log.alignment.records,
         coverage=Coverage(log.roster.seen, log.roster.expected, sum(it.torn_lines for it in sources)),
         verdict=replace(verdict, evidence=placed(verdict.evidence), effects=placed(verdict.effects)),
         findings=tuple(replace(it, evidence=placed(it.evidence)) for it in findings),
         detail=drawn
-        and replace(drawn, curve=curve, lateness=lateness, patience=patience, is_certain=is_certain),
+        and replace(
+            drawn,
+            excerpts=cited.excerpts(drawn.excerpts),
+            curve=curve,
+            lateness=lateness,
+            patience=patience,
+            is_certain=is_certain,
+        ),
         hypotheses=tuple(replace(it, evidence=it.evidence and placed([it.evidence])[0]) for it in hypotheses),
         gpus=size.gpus(log),
         progress=progress and replace(progress, evidence=placed(progress.evidence)),

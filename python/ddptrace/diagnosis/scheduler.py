@@ -7,6 +7,7 @@ report, and so works alike on a job that was stored without it.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from signal import Signals
@@ -32,8 +33,9 @@ _EFFECTS: dict[str, tuple[Cause, ...]] = {
 _STOPPED = {
     "CANCELLED": "The job was cancelled",
     "TIMEOUT": "Slurm ended the job at its time limit",
-    "DEADLINE": "Slurm ended the job at its deadline",
-    "PREEMPTED": "Slurm preempted the job",
+    "DEADLINE": "{scheduler} ended the job at its deadline",
+    "PREEMPTED": "{scheduler} preempted the job",
+    "EVICTED": "{scheduler} evicted a pod",
     "REQUEUED": "The job was requeued",
 }
 _COULD_NOT_START = 53
@@ -53,13 +55,15 @@ def spanned(span: Span, run: Allocation, *, is_first: bool, is_last: bool) -> Sp
     return Span(start, progress, end)
 
 
-def settled(report: Report, span: Span, run: Allocation, *, is_last: bool) -> Report:
-    """`span` is that of `spanned`."""
+def settled(
+    report: Report, span: Span, run: Allocation, *, is_last: bool, cited: Sequence[Evidence] = ()
+) -> Report:
+    """`span` is that of `spanned`. `cited` is where the scheduler says so, if that is in a file."""
     report = replace(report, allocation=run, gpus=run.gpus or report.gpus)
     if not (is_last and run.has_ended):
         return report
     if run.state == "COMPLETED":
-        return _completed(report)
+        return _completed(report, run)
     verdict = _verdict(report, span, run) if _is_explained(report, run) else None
     if verdict is None:
         return report
@@ -68,7 +72,7 @@ def settled(report: Report, span: Span, run: Allocation, *, is_last: bool) -> Re
         it.kind == "nan_loss" and not it.is_over for it in report.findings
     ):
         verdict = remarks.not_learning(verdict)
-    verdict = replace(verdict, evidence=(_cited(report, run), *verdict.evidence))
+    verdict = replace(verdict, evidence=(*(cited or [_cited(report, run)]), *verdict.evidence))
     chosen = WeighedHypothesis(
         "scheduler", verdict.cause, "stated", verdict.summary, None, verdict.evidence[0]
     )
@@ -93,11 +97,11 @@ def running(report: Report, span: Span, now: datetime) -> Report:
     return replace(report, state="stalled", verdict=verdict, findings=(*report.findings, finding))
 
 
-def _completed(report: Report) -> Report:
+def _completed(report: Report, run: Allocation) -> Report:
     """A script that goes on after `srun` has failed ends with 0 too, so a failure that the logs prove stands."""
     verdict = report.verdict
     if verdict.cause != "none" and (report.detail is None or report.detail.is_certain):
-        remark = "Slurm recorded the job as COMPLETED, so its script did not pass the failure on."
+        remark = f"{run.scheduler} recorded the job as COMPLETED, so its script did not pass the failure on."
         return replace(report, verdict=replace(verdict, explanation=(*verdict.explanation, remark)))
     findings = [it for it in report.findings if it.kind != "possible_hang"]
     if verdict.cause != "none":
@@ -105,9 +109,10 @@ def _completed(report: Report) -> Report:
     has_trouble = any(it.kind in ("nan_loss", "slowdown", "straggler", "slow_link") for it in findings)
     if verdict.cause != "none" or (report.state != "finished" and not has_trouble):
         seen = "no failure is visible" if report.files else "no log of it was found"
-        verdict = Verdict("none", "medium", f"Slurm says that the job completed, and {seen}.")
+        verdict = Verdict("none", "medium", f"{run.scheduler} says that the job completed, and {seen}.")
     hypotheses = tuple(
-        replace(it, lost=it.lost or "Slurm says that the job completed.") for it in report.hypotheses
+        replace(it, lost=it.lost or f"{run.scheduler} says that the job completed.")
+        for it in report.hypotheses
     )
     return replace(report, state="finished", verdict=verdict, findings=tuple(findings), hypotheses=hypotheses)
 
@@ -115,8 +120,9 @@ def _completed(report: Report) -> Report:
 def _is_explained(report: Report, run: Allocation) -> bool:
     """Whether the run's end accounts for all that its logs show."""
     cause = report.verdict.cause
-    if run.state in _EFFECTS:
-        return cause in _EFFECTS[run.state] or report.verdict.confidence == "low"
+    # A pod that is taken away leaves the others as a lost node does.
+    if effects := _EFFECTS.get("NODE_FAIL" if _took_pods(run) else run.state or ""):
+        return cause in effects or report.verdict.confidence == "low"
     if run.state not in _STOPPED:
         return cause == "none"
     if cause == "scheduler_kill":
@@ -133,6 +139,10 @@ def _is_explained(report: Report, run: Allocation) -> bool:
     return cause == "none" or is_signal or (cause == "peer_lost" and run.state != "CANCELLED")
 
 
+def _took_pods(run: Allocation) -> bool:
+    return run.scheduler == "Kubernetes" and run.state in ("PREEMPTED", "EVICTED")
+
+
 def _verdict(report: Report, span: Span, run: Allocation) -> Verdict:
     old = report.verdict
     effects = (*old.evidence, *old.effects)[:3]
@@ -142,18 +152,39 @@ def _verdict(report: Report, span: Span, run: Allocation) -> Verdict:
         culprits = (
             old.culprits if old.cause in ("process_killed", "rank_absent", "dataloader_failure") else ()
         )
-        return _usual("host_oom", "The job went over its memory limit.", culprits=culprits, effects=effects)
+        # Only the node whose pod was killed is at fault, however its peers' logs read.
+        if nodes := phrases.hosts(run.failed_nodes) if run.scheduler == "Kubernetes" else []:
+            culprits = tuple(it for node in nodes for it in _culprits_on(node, culprits))
+        summary = (
+            "The job went over its memory limit."
+            if run.reason in (None, "OOMKilled")
+            else _said("Kubernetes evicted a pod", run)
+        )
+        return _usual("host_oom", summary, culprits=culprits, effects=effects)
     if run.state not in _STOPPED:
         return _failure(report, run)
-    if seconds := _stalled_for(report, span.last_progress_at, run.ended_at):
+    if not _took_pods(run) and (seconds := _stalled_for(report, span.last_progress_at, run.ended_at)):
         return stall(report, seconds)
-    verdict = _usual("scheduler_kill", f"{_STOPPED[run.state]}.", effects=effects)
+    summary = _said(_STOPPED[run.state].format(scheduler=run.scheduler), run)
+    if run.state == "EVICTED" and "exceed" in (run.reason or ""):
+        advice = "Raise the limit on the pod's storage, or write to a volume."
+        verdict = _usual("storage_failure", summary, effects=effects)
+        return replace(verdict, action="fix", owner="set-up", advice=(advice,))
+    verdict = _usual("scheduler_kill", summary, effects=effects)
     if run.state == "CANCELLED":
         return replace(verdict, action="none", owner=None, advice=())
     if run.state in ("TIMEOUT", "DEADLINE"):
         advice = "Ask for more time, or have the job resume where it stopped."
         return replace(verdict, owner="set-up", advice=(advice,))
     return verdict
+
+
+def _said(words: str, run: Allocation) -> str:
+    return f"{words} ({run.reason.rstrip('. ')})." if run.reason else f"{words}."
+
+
+def _culprits_on(host: str, culprits: Sequence[Culprit]) -> list[Culprit]:
+    return [it for it in culprits if it.host == host] or [Culprit(host=host)]
 
 
 def stall(report: Report, seconds: float) -> Verdict:
@@ -178,18 +209,15 @@ def _node_failure(report: Report, run: Allocation) -> Verdict:
     old, nodes = report.verdict, phrases.hosts(run.nodes)
     lost = [it.host for it in old.culprits if it.host and old.cause == "scheduler_kill"]
     hosts = phrases.hosts(run.failed_nodes) or lost or nodes[: len(nodes) == 1]
-    culprits = [
-        culprit
-        for host in hosts
-        for culprit in [it for it in old.culprits if it.host == host] or [Culprit(host=host)]
-    ]
+    culprits = [it for host in hosts for it in _culprits_on(host, old.culprits)]
     which = (
         f"the node {phrases.host_list(hosts)}" if len(hosts) == 1 else phrases.host_list(hosts) or "a node"
     )
     verdict = _usual(
-        "scheduler_kill", f"Slurm ended the job because {which} failed.", culprits=tuple(culprits)
+        "scheduler_kill", f"{run.scheduler} ended the job because {which} failed.", culprits=tuple(culprits)
     )
     advice = "`scontrol show node` gives the reason." if hosts else "slurmctld's log names the node."
+    advice = advice if run.scheduler == "Slurm" else "`kubectl describe node` gives the reason."
     return remarks.excluding(replace(verdict, action="exclude", advice=(advice,)))
 
 
@@ -201,14 +229,20 @@ def _failure(report: Report, run: Allocation) -> Verdict:
             "application_error", "Slurm could not start the batch script, or could not open its log."
         )
         return replace(verdict, owner="set-up", advice=(advice,))
+    if run.reason and not run.exit_code:
+        verdict = _usual("application_error", _said("A container could not be started", run))
+        return replace(verdict, owner="set-up", advice=("`kubectl describe pod` gives the reason.",))
     if name := next((it.name for it in Signals if it == run.signal), None):
-        verdict = _usual("process_killed", f"{name} ended the batch script, and {silent}.")
+        what = "the batch script" if run.scheduler == "Slurm" else "a container"
+        verdict = _usual("process_killed", f"{name} ended {what}, and {silent}.")
     else:
         how = f" with exit code {run.exit_code}" if run.exit_code else ""
         verdict = _usual("application_error", f"The job failed{how}, and {silent}.")
         verdict = replace(verdict, action="investigate", owner=None, advice=(LOG_CRASHES,))
     leads = [cited for it in report.findings if it.kind == "unexplained_error" for cited in it.evidence]
-    return replace(verdict, confidence="low", doubt="only Slurm reports it", evidence=tuple(leads[:2]))
+    return replace(
+        verdict, confidence="low", doubt=f"only {run.scheduler} reports it", evidence=tuple(leads[:2])
+    )
 
 
 def _usual(

@@ -160,6 +160,7 @@ class Fingerprint(NamedTuple):
     is_timed: bool = False
     is_blank: bool = False
     is_own_output: bool = False
+    is_bare_json: bool = False
 
 
 class Piped(NamedTuple):
@@ -192,6 +193,21 @@ class Source:
     """Where its last dump of stacks ends, whether or not that one shows anything."""
     crowded: int = 0
     """How many ranks are in crowds."""
+    is_exported: bool = False
+    """Whether it is a stream of an export, and so has other line numbers than its file."""
+
+    @property
+    def cited_as(self) -> str:
+        return _cited_as(self.input, is_exported=self.is_exported)
+
+    def cited_line(self, line: int) -> int:
+        core = self.series.core if self.is_exported else None
+        return (core and core.exported_line(self.number, line)) or line
+
+    @property
+    def is_status(self) -> bool:
+        """Whether it is what Kubernetes says of a pod."""
+        return len(self.events) == 1 and self.events[0].is_a("pod_status") and self.lines == 1
 
     @property
     def mark(self) -> Mark:
@@ -269,7 +285,7 @@ class Scan:
             if not raw["problem"] or raw["bytes"]
         ]
         """Those that could be read, at least in part."""
-        _report_problems(inputs, [raw["problem"] for raw in found], messages)
+        _report_problems(inputs, found, messages)
 
     def _source(self, number: int, raw: dict[str, Any], *, is_whole: bool) -> Source:
         processes = [
@@ -291,6 +307,9 @@ class Scan:
         )
         # The dump of a launcher or of a data loader's worker would add a rank.
         events = [it for it in events if it.signature is not STACK or telling_thread(it.fields["threads"])]
+        if raw["lines"] == 1 and (statuses := [it for it in events if it.is_a("pod_status")]):
+            # Its words are weighed as a scheduler's, and not as a log's.
+            events, shown = statuses, {}
         dump = raw["dump"] and Dump.of(raw["dump"])
         if dump:
             origin = Origin(rank=(parse_name(self.label(number)) or ("", None))[1])
@@ -316,6 +335,7 @@ class Scan:
             raw["has_durations"],
             dumped,
             sum(len(it["origins"]) + 1 for it in raw["crowds"]),
+            raw["is_exported"],
         )
 
     def _events(self, source: int, numbers: Sequence[int]) -> list[Event]:
@@ -342,6 +362,13 @@ class Scan:
         return self.core.excerpts(self.runner, places, at_hand=at_hand) if places else []
 
 
+def _cited_as(found: Input, *, is_exported: bool) -> str:
+    """A stream's labels follow the path of its export, which may itself be in an archive."""
+    if not (is_exported and found.archive):
+        return found.label
+    return found.archive.label + found.label.removeprefix(found.archive.label).partition("/@")[0]
+
+
 def _mark(raw: dict[str, int]) -> Mark:
     return raw["length"], raw["digest"]
 
@@ -361,11 +388,10 @@ def _note_ruined_dumps(inputs: Sequence[Input], found: list[dict[str, Any]]) -> 
             }
 
 
-def _report_problems(
-    inputs: Sequence[Input], problems: Sequence[dict[str, str] | None], messages: Messages
-) -> None:
+def _report_problems(inputs: Sequence[Input], read: Sequence[dict[str, Any]], messages: Messages) -> None:
     skipped, barren = list[Input](), False
-    causes = {it: problem for it, problem in zip(inputs, problems, strict=True) if problem}
+    causes = {it: raw["problem"] for it, raw in zip(inputs, read, strict=True) if raw["problem"]}
+    exported = {it for it, raw in zip(inputs, read, strict=True) if raw["is_exported"]}
     failures = {(it.path, problem["cause"]) for it, problem in causes.items()}
     for found, problem in causes.items():
         if problem["kind"] in ("binary", "barren") and not found.named:
@@ -373,7 +399,7 @@ def _report_problems(
             barren |= problem["kind"] == "barren"
         elif not (found.archive and (found.archive.path, problem["cause"]) in failures):
             listed = messages.warnings if problem["kind"] == "truncated" else messages.errors
-            listed.append(f"{found.label}: {problem['cause']}")
+            listed.append(f"{_cited_as(found, is_exported=found in exported)}: {problem['cause']}")
     if skipped:
         what = "binary, or an archive with no log near its start" if barren else "binary, not a log"
         hint = " (a named archive is searched to its end)" * barren

@@ -20,6 +20,8 @@ _OTHER_STREAM = {"err": "out", "out": "err", "e": "o", "o": "e"}
 _SLURM_DEFAULT = lazy(r"slurm-[\d_]+\.out")
 # They stand for the latest run's files, and a copied folder has them as files of their own.
 _WANDB_LINKS = lazy(r"latest-run|debug(-internal|-cli\..*)?\.log")
+# The kubelet is still compressing it, and the piece itself is there too.
+_UNFINISHED = lazy(r"\d+\.log\.\d{8}-\d{6}\.tmp")
 _FEW = 100
 _ANY_DEPTH = lazy(r"(?:^|(?<=/))\*\*(?:/+|$)")
 
@@ -176,6 +178,7 @@ def _folders(top: str, messages: Messages) -> Iterator[tuple[str, list[str]]]:
             continue
         if os.path.basename(folder.rstrip("/")) == "wandb":
             entries = [it for it in entries if not _WANDB_LINKS.fullmatch(it[0])]
+        entries = [it for it in entries if not (it[0].endswith(".tmp") and _UNFINISHED.fullmatch(it[0]))]
         waiting += [os.path.join(folder, name) for name, is_dir in entries if is_dir and name[0] != "."]
         yield folder, [os.path.join(folder, name) for name, is_dir in entries if not is_dir]
 

@@ -5,65 +5,38 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import groupby, pairwise
 
 from ddptrace.inputs import rotation
-from ddptrace.inputs.scan import Event, Origin, Process, Source
-from ddptrace.jobs import restarts, streams
+from ddptrace.inputs.scan import Event, Source
+from ddptrace.jobs import pod_runs, restarts, streams
 from ddptrace.jobs.grouping import Job
 from ddptrace.jobs.names import Name
 from ddptrace.jobs.recounts import is_end_of_run
+from ddptrace.jobs.runs import Attempt, Run
 from ddptrace.model import Allocation
 
 STORM = 2048
 """Up to so many ranks that printed the same, each has its own events and may be cited."""
 
 
-@dataclass(eq=False)
-class Run:
-    """The part of one file that one attempt wrote."""
-
-    source: Source
-    name: Name
-    start: int
-    end: int
-    """Its first line and its last."""
-    processes: list[Process] = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)
-    errors: list[Event] = field(default_factory=list)
-
-
-@dataclass(eq=False)
-class Attempt:
-    number: int
-    runs: list[Run]
-
-    @property
-    def processes(self) -> list[Process]:
-        return [process for run in self.runs for process in run.processes]
-
-    @property
-    def events(self) -> list[Event]:
-        return [event for run in self.runs for event in run.events]
-
-    @property
-    def origins(self) -> set[Origin]:
-        """Those of its events, with each rank of a crowd."""
-        events = self.events
-        crowds = {id(it.crowd.origins): it.crowd.origins for it in events if it.crowd}
-        return {it.origin for it in events}.union(*crowds.values())
-
-
 def split(job: Job, scheduled: Sequence[Allocation] = ()) -> list[Attempt]:
     """`scheduled` are the runs that a scheduler knows of."""
-    pieces, is_storm = defaultdict(list), sum(it.crowded for it in job.sources) > STORM
-    for source in job.sources:
+    sources = [it for it in job.sources if not it.is_status]
+    return pod_runs.with_statuses(_of_logs(sources, job, scheduled) if sources else [], job)
+
+
+def _of_logs(sources: Sequence[Source], job: Job, scheduled: Sequence[Allocation]) -> list[Attempt]:
+    pieces, is_storm = defaultdict(list), sum(it.crowded for it in sources) > STORM
+    for source in sources:
         if not is_storm:
             source.unfold()
-        pieces[rotation.base(source.input.label)].append(source)
-    recounts = streams.restarts(job.sources)
-    logs = [_parts_of_log(own, job, recounts, scheduled) for own in pieces.values()]
+        pieces[pod_runs.log_key(source, job) or rotation.base(source.input.label)].append(source)
+    for own in (it for it in pieces.values() if it[0].is_exported):
+        own.sort(key=lambda it: pod_runs.time_at(it, 1) or 0)
+    recounts = streams.restarts(sources)
+    logs = pod_runs.chained([_parts_of_log(own, job, recounts, scheduled) for own in pieces.values()])
     folders = sorted({name.attempt for name in job.names.values() if name.attempt is not None})
     count = max(len(folders), *map(len, logs))
     attempts = [Attempt(number, []) for number in range(count)]
@@ -77,6 +50,8 @@ def split(job: Job, scheduled: Sequence[Allocation] = ()) -> list[Attempt]:
                 number = count - len(folders) + folders.index(folder)
             elif len(parts) == count:
                 number = index
+            elif (nearest := pod_runs.nearest(part, attempts)) is not None:
+                number = nearest
             elif linked:
                 number = max(linked)
             else:

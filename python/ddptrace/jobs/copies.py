@@ -51,7 +51,7 @@ def _pieces(names: dict[Source, Name]) -> dict[Source, Source]:
     logs = defaultdict(list)
     for source, name in names.items():
         if source.mark[0]:
-            logs[name.folder, name.attempt, name.local_rank, name.stem, name.file].append(source)
+            logs[name.folder, name.attempt, name.local_rank, name.stem, name.file, name.host].append(source)
     copies = {}
     for pieces in (it for it in logs.values() if len(it) > 1):
         # A dump's name is without its rank.
@@ -77,7 +77,7 @@ def _buckets(
     """Files of one folder and id are a unit. Units may be copies if they have one id, or else one start or text."""
     units = defaultdict(list)
     for source, name in names.items():
-        if source not in copies:
+        if source not in copies and not source.is_status:
             units[name.folder, name.job_id or name.stem].append(source)
     found: dict[Hashable, list[list[Source]]] = defaultdict(list)
     for unit in units.values():
@@ -93,9 +93,13 @@ def _buckets(
 def _repeats(unit: Sequence[Source], other: Sequence[Source], names: dict[Source, Name]) -> set[Source]:
     """The files of either that the other makes needless, if the two are of one job."""
     name, other_name = names[unit[0]], names[other[0]]
+    if name.pod and other_name.pod and not name.pod.may_be(other_name.pod):
+        return set()
     if name.job_id != other_name.job_id and are_rival_ids(name, other_name):
         return set()
     is_unique = any(it.has_comm_id for it in unit)
+    if name.pod and other_name.pod and name.pod.run != other_name.pod.run and not is_unique:
+        return set()
     texts = {it.fingerprint.whole for it in other}
     if is_unique and all(it.fingerprint.whole in texts for it in unit):
         return set(unit)

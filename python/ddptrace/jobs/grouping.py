@@ -12,7 +12,7 @@ from itertools import product
 from pathlib import Path
 
 from ddptrace.inputs.scan import Event, Source
-from ddptrace.jobs import attachments, copies, ids, names
+from ddptrace.jobs import attachments, copies, ids, names, pod_names, pods
 from ddptrace.jobs.names import Name
 from ddptrace.jobs.sets import Sets
 
@@ -57,7 +57,7 @@ def group(
     parsed = {it: attachments.without_pid(it, names.parse(it, job_from)) for it in sources}
     repeated = copies.find(parsed)
     originals = repeated.originals
-    parsed = ids.settle({source: it for source, it in parsed.items() if source not in originals})
+    parsed = pods.settle(ids.settle({source: it for source, it in parsed.items() if source not in originals}))
     if name is None:
         groups = _groups(parsed, repeated.merged, is_part=is_part)
         jobs = [_job(it, parsed, _job_id(it, parsed), cluster) for it in groups]
@@ -73,6 +73,8 @@ def _job_id(sources: Sequence[Source], parsed: dict[Source, Name]) -> str | None
     own = [parsed[it] for it in sources if not attachments.is_attachment(it)] or [
         parsed[it] for it in sources
     ]
+    if (pod := pods.named(own)) and not any(it.basis == "given" for it in own):
+        return pod.job
     if job_id := next((it.job_id for it in own if it.job_id and not it.has_small_id), None):
         return job_id
     return own[0].job_id if len({it.job_id for it in own}) == 1 else None
@@ -82,8 +84,9 @@ def _groups(
     parsed: dict[Source, Name], merged: Sequence[Sequence[Source]], *, is_part: bool
 ) -> list[list[Source]]:
     sources = list(parsed)
-    sets = Sets({source: (None if it.has_small_id else it.job_id,) for source, it in parsed.items()})
+    sets = Sets({source: _identity(it) for source, it in parsed.items()})
     sets.join_by((source, it.job_id) for source, it in parsed.items() if it.basis == "given")
+    sets.join_by(pods.links(parsed))
     sets.join_by((source, own[0]) for own in merged for source in own)
     sets.join_by((source, key) for source, it in parsed.items() for key in _name_keys(it))
     sets.join_by(
@@ -95,15 +98,26 @@ def _groups(
     for links in (_other_streams(parsed), _communicators(parsed), _processes(sources), _timeouts(parsed)):
         sets.join_by(links)
     sets.join_by(_namesakes(parsed, sets))
-    groups = sets.groups()
+    groups = pods.without_strangers(sets.groups())
     # A folder holds scripts and settings too.
     logs = [members for members in groups if any(_is_log(source, parsed[source]) for source in members)]
     return attachments.attach(logs if logs or is_part else groups, parsed, is_part=is_part)
 
 
+def _identity(name: Name) -> tuple[str | None, str | None]:
+    """Files that differ in a part of this are never one job."""
+    if name.pod and not name.job_id:
+        return (None if name.pod.is_job_guessed else name.pod.job), name.pod.namespace or None
+    return (None if name.has_small_id else name.job_id), None
+
+
 def clues(source: Source, name: Name) -> Iterator[Hashable]:
     """What `group` could join another file to this one by."""
     yield from _name_keys(replace(name, kin=None))
+    if name.pod:
+        yield pods.key(
+            replace(name.pod, job=name.pod.job or pod_names.job_of(name.pod.name) or name.pod.name)
+        )
     if name.job_id:
         yield "id", name.folder, name.job_id, name.family
     if number := name.kin[0] if name.kin else name.job_id:
@@ -133,7 +147,13 @@ def seeks(source: Source, name: Name) -> Iterator[Hashable]:
 
 
 def _is_log(source: Source, name: Name) -> bool:
-    return bool(source.input.named or source.is_telling or name.job_id or name.file.endswith(_LOG_SUFFIXES))
+    return bool(
+        source.input.named
+        or source.is_telling
+        or name.job_id
+        or name.pod
+        or name.file.endswith(_LOG_SUFFIXES)
+    )
 
 
 def _name_keys(name: Name) -> Iterator[Hashable]:
@@ -271,7 +291,10 @@ def _job(sources: list[Source], parsed: dict[Source, Name], job_id: str | None, 
     bearers = [name for name in logs if job_id and name.job_id == job_id]
     folder = Path(os.path.commonpath({name.folder for name in bearers or logs}))
     where = str(folder / min(name.family for name in bearers)) if bearers else str(folder)
-    if len(sources) == 1 and sources[0].piped and not sources[0].input.archive:
+    if (pod := pods.named(logs)) and pod.job == job_id:
+        # It stays as pods come and go.
+        where = f"pods {pod.home} {pod.namespace} {pod.group if pod.is_job_guessed else ''}"
+    elif len(sources) == 1 and sources[0].piped and not sources[0].input.archive:
         # A pipe has no place, so all of its text tells one job from the next.
         where, job_id = f"pipe {sources[0].piped.digest}", job_id or "stdin"
     if job_id is None:

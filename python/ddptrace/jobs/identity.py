@@ -12,7 +12,7 @@ from functools import lru_cache
 from ddptrace.catalogue import UNKNOWN_ERROR
 from ddptrace.inputs.scan import Event, Origin
 from ddptrace.jobs import restarts
-from ddptrace.jobs.attempts import Attempt, Run
+from ddptrace.jobs.runs import Attempt, Run
 from ddptrace.model import Culprit
 from ddptrace.wording.patterns import lazy
 
@@ -88,6 +88,8 @@ class IdentityHints:
         }
         self._hosts = {process.host for process in attempt.processes}
         origins = attempt.origins
+        # One host's shipper may send what a launcher there gathered from all of them.
+        self._has_own_hosts = len({run.name.host for run in attempt.runs} - {None}) > 1
         self._labels = _host_labels(origins, self._hosts)
         # With a launcher on each host, srun and mpirun number hosts rather than ranks.
         is_nested = any(it.is_a("torchrun", "spawner") or it.origin.local_rank is not None for it in events)
@@ -112,6 +114,9 @@ class IdentityHints:
             else None
         )
         host = (origin.host and self.host(origin.host)) or (label if label in self._hosts else None)
+        is_launcher = name.pod and re.search(r"-(launcher|head)$", name.pod.slot)
+        if not (label or is_launcher or origin.mpi_rank is not None or origin.worker):
+            label = name.pod.name if name.pod else self.host(name.host) if self._has_own_hosts else None
         task = origin.task if origin.task is not None else name.task
         node = (
             name.folder

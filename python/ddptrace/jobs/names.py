@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
+from ddptrace import _core
 from ddptrace.inputs import dumps, rotation
 from ddptrace.inputs.scan import Source
+from ddptrace.jobs import pod_names
+from ddptrace.jobs.pod_names import Pod
 from ddptrace.wording.patterns import lazy
 
 _STREAM = lazy(r"(^|[._-])(std)?(out|err)(\.(log|txt))?$|\.(log|txt)$")
@@ -33,6 +36,7 @@ _MAYBE_TIME = lazy(r"20[23]\d|[23]\d(0[1-9]|1[0-2])[0-3]\d|1[5-9]\d{8}")
 _TORCHRUN = lazy(r"(?P<run>.*)/attempt_(?P<attempt>\d{1,6})/(?P<local_rank>\d{1,6})")
 _WANDB = lazy(r"(?P<run>.*/(?:(?:offline-)?run-\d{8}_\d{6}-(?P<id>[\w-]+)|latest-run))(?:/.*)?")
 _NAMELESS = lazy(r"(?i)runs?|out(?:put)?s?|logs?|std(?:out|err)|nohup|console|debug|files|wandb")
+_OUTPUT = "output.log"
 # Numbers this small are also sizes and learning rates, so they count only at the end of a name.
 _LONG_ID = 5
 _SHORTEST_TELLING = 3
@@ -56,6 +60,9 @@ class Name:
     task: int | None = None
     kin: tuple[str, str] | None = None
     """Its number and what else it is about. Files of one folder that have the same are one job."""
+    pod: Pod | None = None
+    host: str | None = None
+    """That of the shipper which sent it."""
 
     @property
     def firm_id(self) -> str | None:
@@ -73,6 +80,8 @@ class Name:
     @property
     def title(self) -> str | None:
         """What the name says besides the id, as in `train-4242.out`. A job that is submitted again keeps it."""
+        if self.pod and self.pod.job:
+            return self.pod.job
         before = self.stem.partition(self.job_id)[0] if self.job_id else self.stem
         title = before.removeprefix("slurm").strip("-_.")
         if (run := _WANDB.fullmatch(str(self.folder))) or _NAMELESS.fullmatch(title):
@@ -95,6 +104,40 @@ class Name:
 def parse(source: Source, job_from: re.Pattern[str] | None = None) -> Name:
     file = rotation.base(source.input.label).rpartition("/")[2]
     folder = _folder(source.input.location.rpartition(b"/")[0] or b"/")
+    if labels := _core.labels_of(f"{folder}/{source.input.name.encode(errors='replace').decode()}"):
+        return _labelled(source, folder, file, labels, job_from)
+    name = _parse(source, folder, file, job_from)
+    pod = not name.job_id and pod_names.in_file_name(file)
+    return replace(name, pod=Pod(pod, home=folder)) if pod else name
+
+
+def _labelled(
+    source: Source, folder: Path, file: str, labels: dict[str, str], job_from: re.Pattern[str] | None
+) -> Name:
+    """A stream of an export or of the spool, or a kubelet's file."""
+    root, stream = Path(str(folder).partition("/@")[0]), labels["stream"]
+    home = root.parent if source.is_exported else None
+    pod = labels["pod"] or pod_names.in_file_name(stream.rpartition("/")[2]) or ""
+    if pod or source.is_status:
+        given = _parse(source, folder, file, job_from)
+        fields = {it: labels[it] for it in ("namespace", "job", "group", "node", "uid", "container", "run")}
+        job_id = given.job_id if given.basis == "given" else None
+        own = Pod(pod, home=home, is_job_guessed=False, **fields)
+        return Name(folder, file, pod or own.job, job_id, "given" if job_id else None, pod=own)
+    job, host = labels["job"], None
+    if file != _OUTPUT or stream.endswith((".out", ".err", ".log")):
+        # The files of one job have the same folder on each of its hosts.
+        path = root / labels["group"] / (labels["file"] if file != _OUTPUT else stream.lstrip("/"))
+        folder, file = path.parent, rotation.base(path.name)
+    else:
+        job = job or labels["group"] or (stream.partition("/")[0] if "/" in stream.strip("/") else "")
+        folder, file = (home, rotation.base(root.name)) if home else (root if job else folder, file)
+        host = labels["host"] or None
+    name = replace(_parse(source, folder, file, job_from), host=host)
+    return replace(name, job_id=job, basis="given", stem=job) if job and name.basis != "given" else name
+
+
+def _parse(source: Source, folder: Path, file: str, job_from: re.Pattern[str] | None) -> Name:
     if source.dump and (numbered := dumps.parse_name(file)):
         # All of a job's dumps are one thing, and the number is no job's id.
         file = numbered[0].rstrip("-_.")

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from ddptrace.inputs.alignment import Alignment, Divergence, Group, Member
 from ddptrace.inputs.scan import Event, GpuBinding, Process
-from ddptrace.jobs.attempts import Attempt
 from ddptrace.jobs.identity import IdentityHints, Rank, by_file_names, is_address, unlisted
+from ddptrace.jobs.runs import Attempt
 from ddptrace.jobs.sets import Sets
 from ddptrace.wording import phrases
 

@@ -37,7 +37,8 @@ _PRESET: dict[str, Sequence[str]] = {
     "collectives": _OPS,
     "collective_bytes": _OPS,
     "nccl_warnings": [],
-    "errors": ["read", "diagnosis", "store", "checkpoint", "slurm"],
+    "errors": ["read", "diagnosis", "store", "checkpoint", "slurm", "spool"],
+    "otlp_requests": ["200", "400", "401", "413", "415", "429", "503"],
 }
 _RESERVED = {"job", "instance", "cluster"} | {it for metric in METRICS.values() for it in metric.labels} - {
     HOST
@@ -118,6 +119,8 @@ def _of_fleet(status: Status) -> Iterator[Sample]:
     yield "unreadable_files", (), health.unreadable_files
     yield "followed_files", (), health.followed_files
     yield "behind_bytes", (), health.bytes_behind
+    yield "spool_bytes", (), health.spool_bytes
+    yield "otlp_streams", (), health.streams
     yield "backfilling", (), health.backfilling
 
 

@@ -39,7 +39,7 @@ METRICS = {
     "nccl_warnings": _counter(("kind",), "NCCL WARN lines, by the signature that knows them.", live=True),
     "jobs": _gauge(("state",), "Recent jobs."),
     "job_state": _gauge((*_JOB, "state"), "1 for the state of a recent job."),
-    "job_gpus": _gauge(_JOB, "Its size, if its logs or Slurm state it."),
+    "job_gpus": _gauge(_JOB, "Its size, if its logs or its scheduler state it."),
     "job_allocated": _gauge(_JOB, "1 while Slurm says that it is running, with `--slurm`.", live=True),
     "job_pause": _gauge(
         (*_JOB, "kind"),
@@ -91,6 +91,14 @@ METRICS = {
     "backfilling": _gauge((), "1 while logs that were long over at first sight are being stored.", live=True),
     "read_bytes": _counter((), "Bytes read from followed files.", live=True),
     "torn_lines": _counter((), "NCCL lines that were cut or run together.", live=True),
+    "otlp_requests": _counter(
+        ("status",), "Requests to `--otlp`, by the HTTP status of the answer.", live=True
+    ),
+    "otlp_records": _counter((), "Records that it acknowledged, repeats included.", live=True),
+    "otlp_repeated_lines": _counter((), "Lines that had come before, and were left out.", live=True),
+    "otlp_late_lines": _counter((), "Lines for which a file had to be written and read anew.", live=True),
+    "otlp_streams": _gauge((), "Streams that sent something in the last hour.", live=True),
+    "spool_bytes": _gauge((), "The size of the spool.", live=True),
     "errors": _counter(("stage",), "The collector's own errors. Its stderr has the text.", live=True),
 }
 

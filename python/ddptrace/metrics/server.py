@@ -17,16 +17,20 @@ from ddptrace.errors import Error
 _PLAIN = "text/plain; charset=utf-8"
 
 
+def address(listen: str) -> tuple[socket.AddressFamily, str, int]:
+    match = re.fullmatch(r"(?:\[(.+)\]|([^:]*)):(\d{1,5})", listen)
+    if not match or int(match[3]) > 0xFFFF:
+        raise Error(f"{listen!r} is not an address; write it as in 127.0.0.1:9642")
+    return socket.AF_INET6 if match[1] else socket.AF_INET, match[1] or match[2], int(match[3])
+
+
 class Server(ThreadingHTTPServer):
     def __init__(self, listen: str, stale_after: float) -> None:
-        match = re.fullmatch(r"(?:\[(.+)\]|([^:]*)):(\d{1,5})", listen)
-        if not match or int(match[3]) > 0xFFFF:
-            raise Error(f"{listen!r} is not an address; write it as in 127.0.0.1:9642")
-        self.address_family = socket.AF_INET6 if match[1] else socket.AF_INET
+        self.address_family, host, port = address(listen)
         self._stale_after = stale_after
         self._latest: tuple[bytes | None, float] = (None, time.monotonic())
         try:
-            super().__init__((match[1] or match[2], int(match[3])), _Handler)
+            super().__init__((host, port), _Handler)
         except OSError as error:
             raise Error(
                 f"cannot listen on {listen}: {error.strerror}; choose another with --listen"

@@ -66,6 +66,8 @@ class Health:
     unreadable_files: int
     backfilling: bool
     errors: dict[str, int]
+    spool_bytes: int | None = None
+    streams: int | None = None
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ def _environment() -> jinja2.Environment:
 def page(report: Report, facts: Sequence[tuple[str, str]] = ()) -> str:
     """`facts` are further labelled lines."""
     detail, verdict = report.detail or Detail(), report.verdict
+    option = exclusion.option(verdict.exclude_hosts)
     return (
         _environment()
         .get_template("incident.html")
@@ -56,7 +57,7 @@ def page(report: Report, facts: Sequence[tuple[str, str]] = ()) -> str:
             title=text.title(report),
             owner=text.OWNERS.get(verdict.owner or ""),
             culprit=_culprit(report),
-            exclude_option=exclusion.option(verdict.exclude_hosts),
+            exclude_option=option if option in "".join(verdict.advice[:1]) else None,
             detail=detail,
             grid=picture.grid(report, detail),
             plots=plots.plots(report),

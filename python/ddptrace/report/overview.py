@@ -47,9 +47,10 @@ def _row(report: Report) -> tuple[str, ...]:
 def _hint(example: Report, reports: Sequence[Report], *, is_stored: bool) -> str:
     if is_stored:
         return f"To see one in full: ddptrace show {shlex.quote(example.job_id)}"
-    if example.allocation:
+    if example.allocation and example.allocation.scheduler == "Slurm":
         return f"To see one in full: ddptrace diagnose --slurm {example.job_id}"
-    if not os.path.isfile(example.files[0]):  # noqa: PTH113 (Path.is_file raises on some errors)
+    is_shared = any(example.files[0] in it.files for it in reports if it is not example)
+    if is_shared or not os.path.isfile(example.files[0]):  # noqa: PTH113 (Path.is_file raises on some errors)
         return f"To see one in full, add --only {shlex.quote(example.job_id)}"
     return f"To see one in full, give its files: ddptrace diagnose {_arguments(example, reports)}"
 

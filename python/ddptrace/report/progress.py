@@ -24,7 +24,7 @@ _SMALLEST_SHARE, _FEWEST_HOURS = 0.005, 0.1
 def facts(report: Report) -> Iterator[tuple[str, str]]:
     """Each with its label."""
     if report.allocation:
-        yield "slurm", _allocated(report.allocation)
+        yield "slurm" if report.allocation.scheduler == "Slurm" else "pods", _allocated(report.allocation)
     if report.progress:
         yield "progress", _came(report.progress)
         if report.state in ("failed", "cancelled") or any(it.kind == "nan_loss" for it in report.findings):

@@ -112,14 +112,14 @@ class Requeue:
         return [host for it in listed.split() for host in phrases.hosts(it)]
 
     def commands(self, decision: Decision, reached: list[int]) -> list[list[str]]:
-        """Slurm changes the exclusions of a waiting job only."""
+        """Slurm changes the exclusions of a waiting job only, and nothing of one that its time limit has ended."""
         ids = self._job.component_ids
         # The best so far and the last are all that the next decision needs.
         kept = [*([max(reached[:-1])] if reached[:-1] else []), reached[-1]]
         comment = f"{self._comment} ddptrace-reached={','.join(map(str, kept))}".strip()
         found = [
-            ["scontrol", "update", f"JobId={ids[0]}", f"Comment={comment}"],
             ["scontrol", "requeue", ids[0]],
+            ["scontrol", "update", f"JobId={ids[0]}", f"Comment={comment}"],
         ]
         for own in ids if decision.exclude else ():
             hosts = [*self._excluded(own), *decision.exclude]

@@ -124,8 +124,8 @@ def _paths(sources: Sequence[Source]) -> list[str]:
     """Without the folders that all have in common, which say where the site keeps things."""
     paths = [Path(os.path.normpath(it.input.location.decode(errors="replace"))) for it in sources]
     top = os.path.commonpath([it.parent for it in paths])
-    # torchrun's folders give the attempt and the local rank.
-    top = re.sub(r"/attempt_\d+(/\d+)?$", "", top) or "/"
+    # torchrun's folders give the attempt and the local rank, and a stream's give its labels.
+    top = re.sub(r"/attempt_\d+(/\d+)?$|/@\w+=.*", "", top) or "/"
     return [f"logs/{rotation.uncompressed(str(it.relative_to(top)))}" for it in paths]
 
 

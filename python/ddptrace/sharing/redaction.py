@@ -51,6 +51,9 @@ def learn_jobs(names: StandIns, scan: Scan, jobs: Sequence[Job], found: Sequence
     hosts = {rank.host for it in found for attempt in it.attempts for rank in attempt.log.roster.ranks}
     hosts |= {it.host for source in sources for it in source.processes if not it.phantom}
     hosts |= {it.origin.host for it in events}
+    pods = [name.pod for job in jobs for name in job.names.values() if name.pod]
+    hosts |= {host for it in pods for host in (it.name, it.node)}
+    hosts |= {name.host for job in jobs for name in job.names.values()}
     for host in filter(None, hosts):
         names.learn_host(host)
     for listed in {text for it in events for name, text in it.fields.items() if _HOST_FIELD.fullmatch(name)}:

@@ -9,6 +9,7 @@ from datetime import datetime
 from functools import cached_property
 
 from ddptrace import _core
+from ddptrace.diagnosis import citations, kubernetes
 from ddptrace.diagnosis.evidence import AttemptEvidence
 from ddptrace.inputs import series
 from ddptrace.jobs.identity import Rank, is_address
@@ -39,6 +40,7 @@ def verdict_columns(report: Report) -> Row:
     verdict = report.verdict
     named = {it.host for it in verdict.culprits if it.host}
     addresses = {it for it in named if is_address(it) and verdict.owner == "infrastructure"}
+    addresses |= set(verdict.exclude_addresses)
     return {
         "state": report.state,
         **{name: getattr(verdict, name) for name in ("cause", "confidence", "summary", "owner", "action")},
@@ -69,7 +71,7 @@ class Rows:
         )
         self.step_log = evidence.training.losses or evidence.training.steps
         """The log that `steps` is written from."""
-        files = tuple(dict.fromkeys(run.source.input.label for run in log.attempt.runs))
+        files = citations.files(run.source for run in log.attempt.runs)
         self._report = replace(report, files=files, collectives=log.alignment.records, earlier_attempts=())
         self.key: Row = {"job_id": report.job_id, "job_key": report.job_key, "attempt": report.attempt}
         self.members = [log.roster.of_member(member) for member in log.alignment.members]
@@ -121,10 +123,12 @@ class Rows:
         report = self._report
         times, progress = self._times, report.progress
         run, columns = report.allocation or Allocation(None), verdict_columns(report)
+        nodes = kubernetes.nodes(self.log.attempt)
+        hosts = phrases.hosts(run.nodes) or [nodes.get(it) or it for it in size.hosts(self.log)]
         titles = filter(None, (it.name.title for it in self.log.attempt.runs))
         yield {
             **columns,
-            "hosts": sorted({*(phrases.hosts(run.nodes) or size.hosts(self.log)), *columns["blamed_hosts"]}),
+            "hosts": sorted({*hosts, *columns["blamed_hosts"]}),
             "user": run.user,
             **vars(report.coverage),
             "collectives": report.collectives,
@@ -149,10 +153,11 @@ class Rows:
         report, standing = self._report, self._standing
         notes = (cited for it in report.findings if it.kind == "unexplained_error" for cited in it.evidence)
         places = {(it.path, it.line) for it in (*report.verdict.evidence[:1], *notes)}
+        sources = {number: run.source for number, run in self.log.runs.items()}
         own = (
             it
             for it in (*standing.unexplained, *standing.unknown)
-            if (self.log.scan.label(it.source), it.line) in places
+            if (sources[it.source].cited_as, sources[it.source].cited_line(it.line)) in places
         )
         return next((it.fields.get("message") for it in own), None)
 

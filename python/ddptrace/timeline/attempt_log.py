@@ -10,9 +10,9 @@ from ddptrace.inputs import dumps, timing
 from ddptrace.inputs.alignment import Alignment
 from ddptrace.inputs.scan import Event, Scan
 from ddptrace.inputs.timing import Timing, Who
-from ddptrace.jobs.attempts import Attempt
 from ddptrace.jobs.identity import Rank
 from ddptrace.jobs.roster import Roster
+from ddptrace.jobs.runs import Attempt
 
 
 class AttemptLog:

@@ -14,7 +14,7 @@ from itertools import pairwise
 
 from ddptrace.inputs.scan import Event
 from ddptrace.inputs.series import Stamp
-from ddptrace.jobs.attempts import Run
+from ddptrace.jobs.runs import Run
 from ddptrace.timeline.attempt_log import AttemptLog
 from ddptrace.timeline.progress import TrainingLog
 

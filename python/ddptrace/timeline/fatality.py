@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from ddptrace.catalogue import EXCEPTION
 from ddptrace.inputs.scan import Event
-from ddptrace.jobs.attempts import Run
+from ddptrace.jobs.runs import Run
 from ddptrace.timeline.attempt_log import AttemptLog
 from ddptrace.wording.patterns import lazy
 

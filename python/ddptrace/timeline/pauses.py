@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ddptrace.jobs.attempts import Run
+from ddptrace.jobs.runs import Run
 from ddptrace.timeline.attempt_log import AttemptLog
 from ddptrace.timeline.progress import TrainingLog
 from ddptrace.wording.patterns import lazy

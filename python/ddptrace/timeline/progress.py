@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ddptrace.inputs import rotation, training
 from ddptrace.inputs.scan import Place
 from ddptrace.inputs.training import Checkpoint, Step, Streak, Stretch, Training
-from ddptrace.jobs.attempts import Run
+from ddptrace.jobs.runs import Run
 from ddptrace.timeline.attempt_log import AttemptLog
 from ddptrace.wording.patterns import lazy
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from ddptrace import _core
 from ddptrace.inputs.scan import Event
 from ddptrace.inputs.series import Stamp, StepLine, stamp
-from ddptrace.jobs.attempts import Run
+from ddptrace.jobs.runs import Run
 from ddptrace.timeline.attempt_log import AttemptLog
 from ddptrace.timeline.clocks import Clocks
 from ddptrace.timeline.progress import TrainingLog

@@ -1,6 +1,7 @@
 //! `ddptrace._core`: converts arguments, results and errors. `_core.pyi` documents it.
 
 mod runner;
+mod spool;
 mod tail;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,7 +11,7 @@ use std::sync::Arc;
 
 use ddptrace_core::parse::time::{FURTHEST, Time};
 use ddptrace_core::place::Place;
-use ddptrace_core::read::{Mark, Owner, Source};
+use ddptrace_core::read::{Labels, Mark, Owner, Source};
 use ddptrace_core::steps::{Selection, Training};
 use ddptrace_core::{events, scan, sequence, simulate as simulator, table};
 use pyo3::prelude::*;
@@ -162,6 +163,10 @@ impl Scan {
         Ok(pythonize(py, &self.0.sources[source].time_at(line, &self.0.spill))?)
     }
 
+    fn exported_line(&self, source: usize, line: u64) -> Option<u64> {
+        self.0.sources[source].exported_line(line, &self.0.spill)
+    }
+
     fn align(
         &self,
         py: Python,
@@ -244,6 +249,11 @@ fn exchange(one: PathBuf, other: PathBuf) -> bool {
 }
 
 #[pyfunction]
+fn labels_of<'py>(py: Python<'py>, path: &str) -> PyResult<Bound<'py, PyAny>> {
+    Ok(pythonize(py, &Labels::of_path(path))?)
+}
+
+#[pyfunction]
 fn masked(text: &str) -> String {
     ddptrace_core::secrets::masked_string(text)
 }
@@ -286,7 +296,9 @@ mod _core {
     #[pymodule_export]
     use super::runner::{Error, Runner};
     #[pymodule_export]
+    use super::spool::Spool;
+    #[pymodule_export]
     use super::tail::{Tail, is_archive, sniff};
     #[pymodule_export]
-    use super::{Alignment, Catalogue, Scan, exchange, holds, masked, open_as, simulate, time_of};
+    use super::{Alignment, Catalogue, Scan, exchange, holds, labels_of, masked, open_as, simulate, time_of};
 }

@@ -2,7 +2,7 @@
 //!
 //! Data flows one way: [`read`] yields whole lines, [`parse`] understands one line, [`scan`] folds a file's
 //! lines into compact [`blocks`], [`steps`] and [`events`], [`sequence`] joins and compares the ranks,
-//! [`timing`] finds the slow ones, and [`table`] writes Parquet.
+//! [`timing`] finds the slow ones, and [`table`] writes Parquet. [`otlp`] turns logs that are sent into files.
 
 pub mod blocks;
 pub mod control;
@@ -11,6 +11,7 @@ pub mod durations;
 pub mod error;
 pub mod events;
 pub mod limits;
+pub mod otlp;
 pub mod parse;
 pub mod place;
 pub mod read;

@@ -11,6 +11,7 @@ use std::os::unix::fs::FileExt;
 use rayon::prelude::*;
 
 use super::content::{Content, HEAD_LENGTH};
+use super::export::Export;
 use super::meter::Meter;
 use super::unwrap::Form;
 use super::{Problem, Source, Text};
@@ -62,7 +63,10 @@ fn cuts(
         file.read_exact_at(&mut bytes, range.start).map(|()| bytes)
     };
     let head = read(0..HEAD_LENGTH as u64)?;
-    if Content::sniff(&head) != Content::Text || !Form::sniff(&head).is_ok_and(|it| it.is_plain()) {
+    if Content::sniff(&head) != Content::Text
+        || !Form::sniff(&head).is_plain()
+        || Export::sniff(&head).is_some()
+    {
         return Ok(Vec::new());
     }
     // Equal chunks, so that no thread is left with a sliver.

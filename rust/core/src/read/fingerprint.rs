@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::export::is_bare_json;
 use super::mark::{MARKED, Mark};
 use super::own_output::is_own_output;
 
@@ -24,6 +25,9 @@ pub struct Fingerprint {
     pub is_timed: bool,
     pub is_blank: bool,
     pub is_own_output: bool,
+    /// Whether it is JSON that holds no record.
+    #[serde(default)]
+    pub is_bare_json: bool,
 }
 
 impl Fingerprint {
@@ -40,6 +44,7 @@ impl Fingerprint {
             is_timed: has_time(head) || has_time(ending),
             is_blank: ending.len() as u64 == length && ending.trim_ascii().is_empty(),
             is_own_output: is_own_output(head, ending),
+            is_bare_json: is_bare_json(head) && matches!(ending.trim_ascii_end().last(), Some(b'}' | b']')),
         }
     }
 

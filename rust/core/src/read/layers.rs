@@ -11,6 +11,8 @@ use std::rc::Rc;
 use super::Problem;
 use super::archive::{self, Member};
 use super::content::{Content, HEAD_LENGTH};
+use super::export::{Export, Places};
+use super::labels::OUTPUT;
 use super::mark::Mark;
 use super::meter::Meter;
 use super::record_times::RecordTimes;
@@ -31,11 +33,13 @@ pub struct Text<'a> {
     pub meter: &'a Meter<'a>,
     /// Known once it has been read to its end.
     pub record_times: Rc<Cell<RecordTimes>>,
+    /// If it is a stream of an export.
+    pub places: Option<Places>,
 }
 
 impl<'a> Text<'a> {
     pub(super) fn new(reader: Box<dyn Read + 'a>, is_verbatim: bool, meter: &'a Meter<'a>) -> Self {
-        Self { reader, is_verbatim, is_dump: false, meter, record_times: Rc::default() }
+        Self { reader, is_verbatim, is_dump: false, meter, record_times: Rc::default(), places: None }
     }
 
     /// The dump, and its mark. One that cannot be read to its end is a damaged dump.
@@ -58,12 +62,22 @@ pub enum Seen {
 /// Gets each text with its path within the source, which is empty for the source itself.
 pub type Visitor<'v> = dyn FnMut(&Path, Result<Text, Problem>) -> Seen + 'v;
 
+/// What a walk does with an export. The collector follows one that may grow as a single log.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exports {
+    Split,
+    SplitUnlessGrowing,
+    /// One that would be split shows only that it has members, and is not read.
+    Peek,
+}
+
 /// One pass over a source.
 pub struct Walk<'a, 'v> {
     pub meter: &'a Meter<'a>,
     pub visitor: &'a mut Visitor<'v>,
     /// Whether an archive may be given up on.
     pub is_impatient: bool,
+    pub exports: Exports,
     pub members: usize,
     pub seen: Seen,
 }
@@ -123,7 +137,17 @@ impl Walk<'_, '_> {
         Limit::Nesting.check(depth)?;
         let (head, reader) = peek(raw);
         let (meter, is_verbatim) = (self.meter, depth == 0);
-        let text = match Content::sniff(&head) {
+        let content = Content::sniff(&head);
+        let export = (content == Content::Text).then(|| Export::sniff(&head)).flatten();
+        match export.filter(|it| !it.may_grow || self.exports == Exports::Split) {
+            Some(_) if self.exports == Exports::Peek => {
+                self.visit(&name.join(OUTPUT), Err(Problem::binary()));
+                return Ok(());
+            }
+            Some(export) => return export.walk(reader, name, self),
+            None => {}
+        }
+        let text = match content {
             Content::Encoded(decoder) => {
                 let decoded = meter.making(decoder.decode(reader)?, decoder.name());
                 return self.peel(Box::new(decoded), None, name, depth + 1);
@@ -134,7 +158,7 @@ impl Walk<'_, '_> {
             }
             Content::Binary => return Err(Problem::binary()),
             Content::Dump => Text { is_dump: true, ..Text::new(reader, is_verbatim, meter) },
-            Content::Text => match Form::sniff(&head)? {
+            Content::Text => match Form::sniff(&head) {
                 form if form.is_plain() => Text::new(reader, is_verbatim, meter),
                 form => {
                     let reader = Unwrapped::new(reader, form);

@@ -2,20 +2,15 @@
 //!
 //! Every record gives a line, so line numbers hold. A rejoined line stands where its last piece stood.
 
-use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use memchr::memmem;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Problem;
 use super::lines::LINE_LIMIT;
 use super::record_times::RecordTimes;
 use super::shipped::{self, Record, WholeLines};
 use crate::parse::envelope::is_host_byte;
-use crate::parse::line::Line;
-use crate::parse::{envelope, escapes, python};
 
 /// Docker splits a line at this many bytes.
 const DOCKER_PIECE: usize = 16 << 10;
@@ -36,32 +31,23 @@ pub struct Records {
 }
 
 impl Records {
-    pub fn sniff(lines: &[&[u8]]) -> Result<Option<Self>, Problem> {
+    pub fn sniff(lines: &[&[u8]]) -> Option<Self> {
         let filled = || lines.iter().filter(|line| !line.trim_ascii().is_empty());
         let records: Vec<Record> = filled().filter_map(|line| shipped::parse(line)).collect();
         // The second line counts too, since an excerpt may begin in mid-line.
         if !filled().take(2).any(|line| shipped::parse(line).is_some())
             && records.len() * 2 <= filled().count()
         {
-            return if is_one_document(lines) {
-                Err(Problem::Refused(ONE_DOCUMENT.into()))
-            } else {
-                Ok(None)
-            };
+            return None;
         }
         let is_export = records.iter().any(shows_export);
-        // The ranks of a program that logs JSON among its other output do not take turns.
-        let is_pure = records.len() * 10 >= filled().count() * 9;
-        if is_pure && (is_export || records.iter().all(|it| !it.may_be_own)) && is_newest_first(&records) {
-            return Err(Problem::Refused(NEWEST_FIRST.into()));
-        }
-        Ok(Some(Self {
+        Some(Self {
             keeps_newlines: records
                 .iter()
                 .any(|it| it.text.ends_with(b"\n") || it.text.len() == DOCKER_PIECE),
             is_export,
             ..Self::default()
-        }))
+        })
     }
 
     /// Takes a line, without its newline.
@@ -124,52 +110,10 @@ impl Records {
     }
 }
 
-const NEWEST_FIRST: &str = "its records are newest first; export them oldest first, or reverse them with tac";
-const ONE_DOCUMENT: &str =
-    "its records are not one to a line; export JSON lines, oldest first, or convert it as with jq -c '.[]'";
-
 fn is_one_line(record: &Record) -> bool {
     !record.text.trim_ascii_end().contains(&b'\n')
 }
 
 fn shows_export(record: &Record) -> bool {
-    record.may_be_own && is_one_line(record) && is_output(&record.text)
-}
-
-/// Whether a launcher, NCCL or Python printed the line, rather than the program's own logger.
-fn is_output(line: &[u8]) -> bool {
-    let line = escapes::plain(line);
-    let text = line.trim_ascii();
-    Line::parse(text).body > 0 || python::header(text) == Some(0) || envelope::behind_location(text).is_some()
-}
-
-/// Each writer's are compared on their own, since an export may list one writer after another.
-fn is_newest_first(records: &[Record]) -> bool {
-    let (mut latest, mut balance) = (BTreeMap::new(), 0);
-    for record in records.iter().filter(|it| it.time.is_some()) {
-        let before = latest.insert((&record.pod, &record.stream, record.is_stderr), &record.time);
-        balance += match before.map(|before| before.cmp(&record.time)) {
-            Some(Ordering::Greater) => 1,
-            Some(Ordering::Less) => -2,
-            _ => 0,
-        };
-    }
-    // Times in whole seconds may show only one step in many records.
-    balance > 1 || (balance == 1 && records.len() > 10)
-}
-
-/// An array of records, or indented ones. Read as text, its tracebacks would be lost and their echoes left.
-fn is_one_document(lines: &[&[u8]]) -> bool {
-    let count = |words: &str| lines.iter().map(|line| memmem::find_iter(line, words).count()).sum::<usize>();
-    let has_many = |keys: &[&str]| keys.iter().any(|key| count(&format!("\"{key}\":")) > 2);
-    let is_json = |line: &[u8]| {
-        matches!(line, [] | [b'['] | [b'[', b'{', ..] | [b'{' | b'}' | b']' | b'"' | b'0'..=b'9', ..])
-    };
-    let first = lines.iter().map(|line| shipped::trimmed(line)).find(|line| !line.is_empty());
-    first.is_some_and(|line| {
-        matches!(line, b"[" | b"{" | [b'[', b'{', ..]) || line.starts_with(b"{\"events\":")
-    }) && (has_many(&shipped::TEXTS) || has_many(&shipped::SHARED_TEXTS))
-        && has_many(&shipped::TIMES)
-        && lines.iter().all(|line| is_json(shipped::trimmed(line)))
-        && ["Traceback (most", " NCCL ", "[rank", "Error: "].iter().any(|words| count(words) > 0)
+    record.may_be_own && is_one_line(record) && shipped::is_output(&record.text)
 }

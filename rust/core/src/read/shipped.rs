@@ -1,13 +1,15 @@
 //! A line of output as a container runtime or a log shipper has recorded it.
 
 use std::borrow::Cow;
+use std::io::{self, BufRead};
 
 use memchr::memmem::find;
 use serde_json::Value;
 
 use super::content::HEAD_LENGTH;
+use crate::parse::line::Line;
 use crate::parse::time::{LastMinute, Time, TimeField};
-use crate::parse::wide;
+use crate::parse::{envelope, escapes, python, wide};
 
 /// Where each shipper puts the text: Docker and Fluent Bit, Loki, Google Cloud, journald, Splunk, Logs Insights.
 pub const TEXTS: [&str; 6] = ["log", "line", "textPayload", "MESSAGE", "_raw", "@message"];
@@ -39,8 +41,7 @@ const STREAMS: [&[&str]; 12] = [
     &["labels", "filename"],
     &["log", "file", "path"],
 ];
-pub const TIMES: [&str; 7] =
-    ["timestamp", "@timestamp", "time", "date", "ts", "_time", "__REALTIME_TIMESTAMP"];
+const TIMES: [&str; 7] = ["timestamp", "@timestamp", "time", "date", "ts", "_time", "__REALTIME_TIMESTAMP"];
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// With nanoseconds and a zone.
@@ -61,18 +62,38 @@ pub struct Record<'a> {
 }
 
 pub fn parse(line: &[u8]) -> Option<Record<'_>> {
-    let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_start();
-    let outer = cri(line).or_else(|| json(object(line)?))?;
-    // A shipper that tails a runtime's file passes its records on as they are.
+    let line = without_byte_order_mark(line).trim_ascii_start();
+    cri(line).or_else(|| of_value(&value(line)?)).map(unnested)
+}
+
+/// A shipper that tails a runtime's file passes its records on as they are.
+pub fn unnested(outer: Record<'_>) -> Record<'_> {
     let is_docker = outer.text.starts_with(b"{\"log\":");
-    let inner = cri(&outer.text).or_else(|| json(Some(&outer.text).filter(|_| is_docker)?));
-    let Some(Record { text, is_stderr, is_partial, time, .. }) = inner else { return Some(outer) };
+    let inner = cri(&outer.text).or_else(|| of_value(&value(Some(&outer.text).filter(|_| is_docker)?)?));
+    let Some(Record { text, is_stderr, is_partial, time, .. }) = inner else { return outer };
     let text = text.into_owned().into();
-    Some(Record { text, is_stderr, is_partial, time: time.or(outer.time), may_be_own: false, ..outer })
+    Record { text, is_stderr, is_partial, time: time.or(outer.time), may_be_own: false, ..outer }
 }
 
 pub fn trimmed(line: &[u8]) -> &[u8] {
-    line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii()
+    without_byte_order_mark(line).trim_ascii()
+}
+
+pub fn without_byte_order_mark(line: &[u8]) -> &[u8] {
+    line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line)
+}
+
+pub fn skip_byte_order_mark(reader: &mut impl BufRead) -> io::Result<()> {
+    let length = if reader.fill_buf()?.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+    reader.consume(length);
+    Ok(())
+}
+
+/// Whether a launcher, NCCL or Python printed the line, rather than the program's own logger.
+pub fn is_output(line: &[u8]) -> bool {
+    let line = escapes::plain(line);
+    let text = line.trim_ascii();
+    Line::parse(text).body > 0 || python::header(text) == Some(0) || envelope::behind_location(text).is_some()
 }
 
 /// Whether the start of a file could be half of a record, so that more must be awaited.
@@ -137,13 +158,24 @@ fn cri(line: &[u8]) -> Option<Record<'_>> {
     })
 }
 
-fn json(line: &[u8]) -> Option<Record<'static>> {
-    let outer: Value =
-        line.starts_with(b"{").then(|| serde_json::from_str(&String::from_utf8_lossy(line)).ok())??;
+pub fn value(line: &[u8]) -> Option<Value> {
+    serde_json::from_str(&String::from_utf8_lossy(object(line.trim_ascii_start())?)).ok()
+}
+
+fn inner(outer: &Value) -> &Value {
     let has_text = |it: &&Value| TEXTS.iter().chain(&SHARED_TEXTS).any(|key| it.get(key).is_some());
-    let inner = ENVELOPES.iter().find_map(|key| outer.get(key).filter(has_text)).unwrap_or(&outer);
+    ENVELOPES.iter().find_map(|key| outer.get(key).filter(has_text)).unwrap_or(outer)
+}
+
+pub fn time_field(outer: &Value) -> Option<&Value> {
+    let inner = inner(outer);
+    TIMES.iter().find_map(|key| inner.get(key).or_else(|| outer.get(key)))
+}
+
+pub fn of_value(outer: &Value) -> Option<Record<'static>> {
+    let inner = inner(outer);
     let get = |path: &[&str]| {
-        [inner, &outer].into_iter().find_map(|root| path.iter().try_fold(root, |value, key| value.get(key)))
+        [inner, outer].into_iter().find_map(|root| path.iter().try_fold(root, |value, key| value.get(key)))
     };
     let word = |path: &&[&str]| get(path)?.as_str();
     let has = |keys: &[&str]| keys.iter().any(|key| inner.get(key).is_some_and(|it| !it.is_null()));
@@ -158,7 +190,7 @@ fn json(line: &[u8]) -> Option<Record<'static>> {
         Some(text) => text.as_str()?.as_bytes().to_vec(),
         None => first(&SHARED_TEXTS).filter(|_| !has(&EXCEPTIONS))?.as_bytes().to_vec(),
     };
-    let time = TIMES.iter().find_map(|key| get(&[key]));
+    let time = time_field(outer);
     Some(Record {
         text: text.into(),
         may_be_own: own.is_none() && has(&LEVELS) && pod.is_none() && stream.is_empty(),

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::layers::{Seen, Text, Visitor, Walk};
+use super::layers::{Exports, Seen, Text, Visitor, Walk};
 use super::meter::Meter;
 use super::{MARKED, Mark, Owner, Problem};
 use crate::control::Control;
@@ -51,10 +51,20 @@ impl Source {
 
     /// Shows `visitor` every text in the file.
     pub fn walk(&self, control: &Control, visitor: &mut Visitor) {
+        self.walk_with(Exports::Split, control, visitor);
+    }
+
+    fn walk_with(&self, exports: Exports, control: &Control, visitor: &mut Visitor) {
         let (size, whole) = (self.size(), Path::new(""));
         let meter = Meter::new(control, size);
-        let mut walk =
-            Walk { meter: &meter, visitor, is_impatient: self.is_found, members: 0, seen: Seen::Other };
+        let mut walk = Walk {
+            meter: &meter,
+            visitor,
+            is_impatient: self.is_found,
+            exports,
+            members: 0,
+            seen: Seen::Other,
+        };
         match self.path.as_ref().map(|_| self.open()).transpose() {
             Ok(file) => {
                 let raw: Box<dyn Read> = file.as_ref().map_or(Box::new(io::stdin()), |file| Box::new(file));
@@ -67,7 +77,7 @@ impl Source {
     /// Whether it holds files, under whatever compression.
     pub fn is_archive(&self) -> bool {
         let mut has_members = false;
-        self.walk(&Control::default(), &mut |member, _| {
+        self.walk_with(Exports::Peek, &Control::default(), &mut |member, _| {
             has_members = member != Path::new("");
             Seen::Enough
         });
@@ -97,7 +107,8 @@ impl Source {
     /// Its one text. A whole archive has none.
     pub fn read<T>(&self, control: &Control, reader: impl FnOnce(Text) -> T) -> Result<T, Problem> {
         let (mut reader, mut result) = (Some(reader), Err(Problem::binary()));
-        self.walk(control, &mut |member, text| {
+        let exports = if self.member == Path::new("") { Exports::SplitUnlessGrowing } else { Exports::Split };
+        self.walk_with(exports, control, &mut |member, text| {
             if let Some(reader) = reader.take_if(|_| member == self.member) {
                 result = text.map(reader);
             }

@@ -11,6 +11,7 @@ use memchr::{memchr_iter, memchr2_iter, memmem, memrchr};
 use serde::{Deserialize, Serialize};
 
 use super::content::HEAD_LENGTH;
+use super::export::Export;
 use super::lines::LINE_LIMIT;
 use super::record_times::RecordTimes;
 use super::records::Records;
@@ -25,13 +26,13 @@ pub struct Form {
 }
 
 impl Form {
-    pub fn sniff(head: &[u8]) -> Result<Self, Problem> {
+    pub fn sniff(head: &[u8]) -> Self {
         let head = &head[..head.len().min(HEAD_LENGTH)];
         let has_returns = has_returns(head);
         let ends = memchr2_iter(b'\n', if has_returns { b'\r' } else { b'\n' }, head).chain([head.len()]);
         let mut start = 0;
         let lines: Vec<&[u8]> = ends.map(|end| &head[std::mem::replace(&mut start, end + 1)..end]).collect();
-        Ok(Self { has_returns, records: Records::sniff(&lines)? })
+        Self { has_returns, records: Records::sniff(&lines) }
     }
 
     pub fn is_plain(&self) -> bool {
@@ -109,7 +110,12 @@ impl Unwrapper {
         let form = match &self.form {
             Some(form) => form,
             None if shipped::may_be_cut(&self.unfinished) => return Ok(Cow::default()),
-            None => self.form.insert(Form::sniff(&self.unfinished)?),
+            None if Export::sniff(&self.unfinished[..self.unfinished.len().min(HEAD_LENGTH)])
+                .is_some_and(|it| !it.may_grow) =>
+            {
+                return Err(Problem::Refused("an export, which is read only once it is whole".into()));
+            }
+            None => self.form.insert(Form::sniff(&self.unfinished)),
         };
         if form.has_returns {
             self.unfinished.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');

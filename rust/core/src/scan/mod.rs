@@ -8,6 +8,7 @@ mod call_times;
 mod chunk_scan;
 mod crowds;
 mod damage;
+mod kept;
 mod layouts;
 mod lifetimes;
 mod processes;
@@ -45,6 +46,7 @@ use crate::secrets::masked_lines;
 use crate::steps::{Log, Piece, RowView, Selection, Series};
 use chunk_scan::{ChunkScan, NOBODY};
 use crowds::Crowd;
+use kept::Kept;
 use reading::Reader;
 
 const SMALLEST_CHUNK: u64 = 8 << 20;
@@ -86,6 +88,7 @@ pub struct SourceScan {
     is_verbatim: bool,
     index: LineIndex,
     recent: Option<Extent>,
+    kept: Option<Kept>,
 }
 
 /// A source as plain values.
@@ -108,6 +111,7 @@ pub struct SourceView<'a> {
     marks: usize,
     has_losses: bool,
     has_durations: bool,
+    is_exported: bool,
 }
 
 pub struct Scan {
@@ -138,18 +142,15 @@ impl Scan {
                 Vec::new(),
                 Reader { number: file, source, catalogue, spill: &spill, control, is_plain, experience },
             );
-            reader.read(chunk_size.max(1), most_joined, |member, chunk| {
+            reader.read(chunk_size.max(1), most_joined, |member, chunk, kept| {
                 let ending = chunk.recent.map_or_else(
                     || read::stretch(source, chunk.bytes.saturating_sub(TAIL as u64)..chunk.bytes),
                     |it| spill.get(it),
                 );
-                found.push(SourceScan::new(
-                    file,
-                    Source { member, ..source.clone() },
-                    chunk,
-                    &ending,
-                    &spill,
-                ));
+                found.push(SourceScan {
+                    kept,
+                    ..SourceScan::new(file, Source { member, ..source.clone() }, chunk, &ending, &spill)
+                });
             });
             // Of an archive that is refused or given up on, no member counts.
             let is_void = |it: &SourceScan| {
@@ -237,6 +238,9 @@ impl Scan {
 
 impl SourceScan {
     fn excerpt(&self, lines: &[u64], spill: &Spill, at_hand: bool) -> Vec<(u64, String)> {
+        if let Some(kept) = &self.kept {
+            return masked_lines(kept.excerpt(lines, spill));
+        }
         let recent = self.recent.map(|extent| spill.get(extent)).unwrap_or_default();
         let first = self.lines + 1 - memchr::memchr_iter(b'\n', &recent).count() as u64;
         let (early, late) = lines.split_at(lines.partition_point(|&line| line < first || recent.is_empty()));
@@ -245,6 +249,11 @@ impl SourceScan {
             found.extend(read::excerpt(&self.source, self.is_verbatim, &self.index, early));
         }
         masked_lines(found)
+    }
+
+    /// The line of the export that this line came from.
+    pub fn exported_line(&self, line: u64, spill: &Spill) -> Option<u64> {
+        self.kept.as_ref()?.place(line, spill)
     }
 
     /// The first `most` rows among `lines`, or the last.
@@ -316,6 +325,7 @@ impl SourceScan {
             marks: self.series.marks(),
             has_durations: !self.durations.seats.is_empty(),
             has_losses: self.series.has_losses(),
+            is_exported: self.kept.is_some(),
         }
     }
 
@@ -381,6 +391,7 @@ impl SourceScan {
             is_verbatim,
             index,
             recent,
+            kept: None,
         }
     }
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rayon::prelude::*;
 
 use super::chunk_scan::ChunkScan;
+use super::kept::Kept;
 use super::scanner::{Experience, Scanner};
 use crate::blocks::Spill;
 use crate::control::Control;
@@ -33,17 +34,23 @@ struct Reading<'a> {
     scanner: Scanner<'a>,
     /// What the reader knows and the scanner does not.
     found: ChunkScan,
+    kept: Option<Kept>,
 }
 
 impl<'a> Reader<'a> {
     /// Hands each text's scan to `take`, with its path within the source. A scanner keeps to `most_joined` chunks.
-    pub fn read(&self, chunk_size: u64, most_joined: usize, mut take: impl FnMut(PathBuf, ChunkScan)) {
+    pub fn read(
+        &self,
+        chunk_size: u64,
+        most_joined: usize,
+        mut take: impl FnMut(PathBuf, ChunkScan, Option<Kept>),
+    ) {
         let size = self.source.size();
         let pause =
             |lines: &[u8], wanted| Scanner::new(0, self.catalogue, &Spill::default()).pause(lines, wanted);
         let chunks = read::plan(self.source, chunk_size, MEMORY, pause);
         if !chunks.is_empty() {
-            return take(PathBuf::new(), self.read_chunks(chunks, most_joined));
+            return take(PathBuf::new(), self.read_chunks(chunks, most_joined), None);
         }
         self.source.walk(self.control, &mut |member, text| {
             let mut reading = self.start();
@@ -51,6 +58,7 @@ impl<'a> Reader<'a> {
                 Ok(text) => self.extend(&mut reading, text, member, size.is_some(), &AtomicBool::default()),
                 Err(problem) => reading.found.problem = Some(problem),
             }
+            let kept = reading.kept.take();
             let mut chunk = self.finish(reading);
             if chunk.is_verbatim && chunk.problem.is_none() && size > Some(chunk.bytes) {
                 // A file in /proc or /sys is smaller than it says, and stays so.
@@ -58,7 +66,7 @@ impl<'a> Reader<'a> {
             }
             let is_log =
                 chunk.is_telling() || member.extension().is_some_and(|it| it == "out" || it == "err");
-            take(member.to_owned(), chunk);
+            take(member.to_owned(), chunk, kept);
             if is_log { Seen::Log } else { Seen::Other }
         });
     }
@@ -82,7 +90,7 @@ impl<'a> Reader<'a> {
     fn start(&self) -> Reading<'a> {
         let mut scanner = Scanner::new(self.number, self.catalogue, self.spill);
         scanner.exchange(&mut self.experience.lock().ok().and_then(|mut it| it.pop()).unwrap_or_default());
-        Reading { scanner, found: ChunkScan::default() }
+        Reading { scanner, found: ChunkScan::default(), kept: None }
     }
 
     fn finish(&self, mut reading: Reading) -> ChunkScan {
@@ -101,7 +109,7 @@ impl<'a> Reader<'a> {
         is_file: bool,
         is_refused: &AtomicBool,
     ) {
-        let Reading { scanner, found } = reading;
+        let Reading { scanner, found, kept } = reading;
         if text.is_dump {
             match text.into_dump() {
                 Ok(dump) => found.dump = Some(dump),
@@ -119,6 +127,9 @@ impl<'a> Reader<'a> {
                 lines.remember(if is_member { RECENT_OF_MEMBER } else { near });
             }
             let Some(run) = lines.next_run() else { break };
+            if let Some(places) = &text.places {
+                kept.get_or_insert_default().add(run, &places.take(), self.spill);
+            }
             let before = scanner.effort();
             if self.is_plain {
                 scanner.feed_plainly(run)

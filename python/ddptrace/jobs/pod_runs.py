@@ -1,0 +1,119 @@
+"""Puts the runs of a job's pods in order. A container's restart, or a pod that replaces another, begins an attempt."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from ddptrace.inputs.scan import Source
+from ddptrace.jobs.grouping import Job
+from ddptrace.jobs.pod_names import Pod
+from ddptrace.jobs.pod_status import PodStatus
+from ddptrace.jobs.recounts import is_end_of_run
+from ddptrace.jobs.runs import Attempt, Run
+
+Log = list[Attempt]
+"""The parts of one log."""
+
+# Kubernetes gives whole seconds.
+_SLACK = 2
+
+
+def log_key(source: Source, job: Job) -> Hashable:
+    """Several exports may each hold a stretch of one run."""
+    name = job.names[source]
+    return name.pod and (name.pod.name, name.pod.uid, name.pod.container, name.pod.run, name.file)
+
+
+def time_at(source: Source, line: int) -> float | None:
+    """Only a time with a zone can be compared with another pod's."""
+    stamp = source.series.time_at(line)
+    return (
+        stamp.micros / 1e6 - 60 * stamp.zone if stamp and stamp.has_year and stamp.zone is not None else None
+    )
+
+
+def start(runs: Sequence[Run]) -> float | None:
+    return min(filter(None, (time_at(it.source, it.start) for it in runs)), default=None)
+
+
+def chained(logs: Sequence[Log]) -> list[Log]:
+    """Joins the logs of each slot's runs into one."""
+    slots = defaultdict[Hashable, list[tuple[Pod, Log]]](list)
+    for log in logs:
+        if pod := log[0].runs[0].name.pod:
+            slots[pod.slot, pod.container].append((pod, log))
+    found = [it for it in logs if not it[0].runs[0].name.pod]
+    for own in slots.values():
+        lanes: list[tuple[Pod, Log]] = []
+        for pod, log in sorted(own, key=lambda it: _order(*it)):
+            at = next((at for at, lane in enumerate(lanes) if _follows(*lane, pod, log)), len(lanes))
+            lanes[at : at + 1] = [(pod, [*(lanes[at][1] if at < len(lanes) else ()), *log])]
+        found += [log for _, log in lanes]
+    return found
+
+
+def _order(pod: Pod, log: Log) -> tuple[float, int, int]:
+    """A reboot can reset the restart count, so it comes second."""
+    first = log[0].runs[0]
+    changed = first.source.input.state[1] if first.source.input.state else 0
+    return start([first]) or 0, int(pod.run) if pod.run.isdecimal() else 0, changed
+
+
+def _follows(before: Pod, earlier: Log, pod: Pod, log: Log) -> bool:
+    if before.name == pod.name:
+        pairs = ((before.uid, pod.uid), (before.run, pod.run))
+        return any(one and two and one != two for one, two in pairs)
+    last = earlier[-1].runs[-1]
+    began, ended, begins = start([last]), time_at(last.source, last.end), start(log[0].runs)
+    has_failed = any(is_end_of_run(it) or it.is_top_level for it in last.events)
+    if not (began and ended and begins):
+        return pod.is_indexed
+    # A pod may still be shutting down when its replacement starts.
+    return begins > (began + ended) / 2 if pod.is_indexed else has_failed and begins > ended
+
+
+def nearest(part: Attempt, attempts: Sequence[Attempt]) -> int | None:
+    """The attempt that began when this part of a pod's log did."""
+    own = start(part.runs) if part.runs[0].name.pod else None
+    starts = [start(it.runs) for it in attempts] if own else []
+    gaps = {number: abs(it - own) for number, it in enumerate(starts) if it and own}
+    return min(gaps, key=gaps.__getitem__) if len(gaps) == len(attempts) else None
+
+
+def with_statuses(attempts: list[Attempt], job: Job) -> list[Attempt]:
+    """A run that came before all of the logs is an attempt too."""
+    statuses = [PodStatus.of(it, name.pod or Pod("")) for it, name in job.names.items() if it.is_status]
+    if not statuses:
+        return attempts
+    attempts, unlogged = attempts or [Attempt(0, [])], Attempt(0, [])
+    starts, holders, latest = (
+        [start(it.runs) for it in attempts],
+        dict[Hashable, Attempt](),
+        dict[str, float](),
+    )
+    for attempt in attempts:
+        pods = (run.name.pod for run in attempt.runs if run.name.pod)
+        holders |= {(it.name, it.uid, it.run): attempt for it in pods if it.run}
+    for status in (it for it in statuses if it.pod.is_indexed):
+        latest[status.pod.slot] = max(latest.get(status.pod.slot, 0), _began(status))
+    for status in statuses:
+        pod, end = status.pod, status.finished_at and status.finished_at.timestamp()
+        is_replaced = bool(end and end - _SLACK <= latest.get(pod.slot, 0) > _began(status))
+        if holder := holders.get((pod.name, pod.uid, pod.run)) or holders.get((pod.name, "", pod.run)):
+            holder.statuses.append(status)
+        elif status.state != "restarted" and not is_replaced:
+            attempts[-1].statuses.append(status)
+        else:
+            begun = [it for it, time in zip(attempts, starts, strict=True) if time and end and time <= end]
+            earlier = begun if end and all(starts) else attempts[:-1]
+            (earlier[-1] if earlier else unlogged).statuses.append(status)
+    found = [unlogged, *attempts] if unlogged.statuses else attempts
+    return [Attempt(number, it.runs, it.statuses) for number, it in enumerate(found)]
+
+
+def _began(status: PodStatus) -> float:
+    """A pod that is still waiting is the newest."""
+    if status.started_at:
+        return status.started_at.timestamp()
+    return 0 if status.stopped or status.state != "waiting" else float("inf")
