@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import os
 import re
-import socket
 import subprocess
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from contextlib import closing
 from datetime import datetime
-from http.client import HTTPConnection
 from pathlib import Path
 
 from benchmarks import storm_logs
+from benchmarks.probes import Scrapes, free_port, usage_of
 from benchmarks.workloads import DDPTRACE, THREADS
 from ddptrace.collector.by_paths import PathCollector
 from ddptrace.collector.settings import Settings
@@ -28,38 +25,6 @@ _TICK = 0.5
 _FAULTS = 10
 # 112 jobs of three hosts and 88 of two.
 _JOBS = [Job(5000 + n, tuple(f"gpu-{3 * n + it:04}" for it in range(2 + (n < 112)))) for n in range(200)]
-
-
-@dataclass
-class _Scrapes:
-    port: int
-    seconds: list[float] = field(default_factory=list)
-    seen: dict[int, tuple[float, int]] = field(default_factory=dict)
-    """When each job's verdict first showed, and its rank."""
-
-    def once(self) -> str:
-        began, connection = time.monotonic(), HTTPConnection("127.0.0.1", self.port)
-        connection.request("GET", "/metrics")
-        text = connection.getresponse().read().decode()
-        self.seconds.append(time.monotonic() - began)
-        for job, rank in re.findall(
-            r'^ddptrace_job_verdict\{.*job_id="(\d+)".*rank="(\d+)"', text, re.MULTILINE
-        ):
-            self.seen.setdefault(int(job), (time.monotonic(), int(rank)))
-        return text
-
-    def keep_on(self, stop: threading.Event) -> None:
-        while not stop.wait(0.2):
-            with suppress(ConnectionError):
-                self.once()
-
-
-def _usage(pid: int) -> tuple[float, float]:
-    """Processor seconds, and resident MB."""
-    fields = Path(f"/proc/{pid}/stat").read_text().split()
-    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK"), int(fields[23]) * os.sysconf(
-        "SC_PAGESIZE"
-    ) / 1e6
 
 
 def _write(folder: Path, pid: int, faults: dict[int, tuple[float, int]]) -> Iterator[tuple[float, float]]:
@@ -93,12 +58,11 @@ def _write(folder: Path, pid: int, faults: dict[int, tuple[float, int]]) -> Iter
                     file.writelines(f"{it}\n" for it in lines if it.startswith(host))
             faults[job_failing.id] = (time.monotonic(), 11)
         time.sleep(max(began + (tick + 1) * _TICK - time.monotonic(), 0))
-        yield _usage(pid)
+        yield usage_of(pid)
 
 
 def serve(folder: Path) -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        scrapes, stop = _Scrapes(probe.getsockname()[1]), threading.Event()
+    scrapes, stop = Scrapes(free_port()), threading.Event()
     (logs := folder / "logs").mkdir()
     options = [f"--store={folder / 'store'}", f"--listen=127.0.0.1:{scrapes.port}", f"--threads={THREADS}"]
     faults: dict[int, tuple[float, int]] = {}

@@ -104,6 +104,61 @@ def wrapped() -> Iterator[bytes]:
         yield from (zipped.getvalue(), tar.getvalue().rstrip(b"\0") + bytes(1024))
 
 
+def exports() -> Iterator[bytes]:
+    rows = [(f"2026-01-05T10:00:0{9 - n}Z", it) for n, it in enumerate(reversed(_TRACEBACK.splitlines()))]
+    labels = {"pod": "a-0", "filename": "/var/log/pods/ml_a-0_1/main/0.log"}
+    state = {"terminated": {"exitCode": 137, "reason": "OOMKilled", "finishedAt": rows[0][0]}}
+    pod = {
+        "metadata": {"name": "a-0", "labels": {"ray.io/cluster": "a-bcdfg"}},
+        "spec": {"containers": [{"name": "m", "resources": {"limits": {"a/gpu": "8"}}}]},
+        "status": {
+            "containerStatuses": [{"name": "m", "state": state, "lastState": state, "restartCount": 1}]
+        },
+    }
+    documents: list[object] = [
+        {"data": {"result": [{"stream": labels, "values": [["1767607200000000000", it] for _, it in rows]}]}},
+        {
+            "hits": {
+                "total": 99,
+                "hits": [{"_source": {"@timestamp": at, "message": it, **labels}} for at, it in rows],
+            }
+        },
+        {"items": [pod]},
+    ]
+    yield from (json.dumps(it, indent=1).encode() for it in documents)
+    for heading, form in (
+        ("", '{at} {{pod="a-0"}} {text}'),
+        ("Line limit: 9\n\n", "1767607200000\t{at}\t{text}"),
+        ("@timestamp,@message,pod\n", "{at},{quoted},a-0"),
+        ("", '{{"timestamp":"{at}","line":{quoted},"labels":{{"job":"a"}}}}'),
+        ("", "{text}"),
+    ):
+        lines = [form.format(at=at, text=it, quoted=json.dumps(it)) for at, it in rows]
+        yield (heading + "\n".join(lines)).encode()
+
+
+def requests() -> Iterator[bytes]:
+    def field(number: int, content: bytes) -> bytes:
+        return bytes([number << 3 | 2, len(content)]) + content
+
+    def request(times: range) -> bytes:
+        named = [{"key": "k8s.pod.name", "value": {"stringValue": "a-0"}}]
+        records = [
+            {"timeUnixNano": str(it), "body": {"stringValue": "a\nb"}, "attributes": named} for it in times
+        ]
+        return json.dumps({"resourceLogs": [{"scopeLogs": [{"logRecords": records}]}]}).encode()
+
+    attribute = field(6, field(1, b"file") + field(2, field(1, b"/a/b")))
+    message = field(
+        1, field(2, field(2, b"\x09" + bytes(range(8)) + field(5, field(1, b"text")) + attribute))
+    )
+    yield from (
+        message,
+        gzip.compress(message),
+        b"\xff".join(map(request, (range(5, 9), range(1, 4), range(3, 7)))),
+    )
+
+
 def scans() -> Iterator[bytes]:
     for text in list(logs())[:6]:
         tail = _core.Tail(built_in().core)

@@ -17,7 +17,9 @@ class Record(NamedTuple):
     file: str = ""
 
     def time(self, places=9, separator="T", zone="Z"):
-        whole = datetime.fromtimestamp(self.nanos // 10**9, timezone.utc).strftime(f"%Y-%m-%d{separator}%H:%M:%S")
+        whole = datetime.fromtimestamp(self.nanos // 10**9, timezone.utc).strftime(
+            f"%Y-%m-%d{separator}%H:%M:%S"
+        )
         return whole + f".{self.nanos % 10**9:09}"[: places and places + 1] + zone
 
     @property
@@ -54,7 +56,9 @@ def _loki(own, **options):
         return it.pod, it.file
 
     streams = [list(it) for _, it in groupby(sorted(own, key=key), key)]
-    result = [{"stream": it[0].labels, "values": [[str(e.nanos), e.text] for e in it[::-1]]} for it in streams]
+    result = [
+        {"stream": it[0].labels, "values": [[str(e.nanos), e.text] for e in it[::-1]]} for it in streams
+    ]
     return json.dumps({"status": "success", "data": {"resultType": "streams", "result": result}}, **options)
 
 
@@ -64,7 +68,11 @@ def _event(it):
 
 
 def _entry(it):
-    labels = {"labels": it.labels} if it.file else {"resource": {"labels": {"pod_name": it.pod, "namespace_name": "ml"}}}
+    labels = (
+        {"labels": it.labels}
+        if it.file
+        else {"resource": {"labels": {"pod_name": it.pod, "namespace_name": "ml"}}}
+    )
     return {"insertId": "x", **labels, "textPayload": it.text, "timestamp": it.time()}
 
 
@@ -88,16 +96,20 @@ LABELLED = {
     "logcli-jsonl": lambda own: _lines(
         json.dumps({"labels": it.labels, "line": it.text, "timestamp": it.time()}) for it in own[::-1]
     ),
-    "shipper-jsonl": lambda own: _lines(json.dumps({**it.labels, "message": it.text, "time": it.time()}) for it in own),
+    "shipper-jsonl": lambda own: _lines(
+        json.dumps({**it.labels, "message": it.text, "time": it.time()}) for it in own
+    ),
     "loki": _loki,
     "loki-indented": lambda own: _loki(own, indent=2),
     "grafana-json": lambda own: json.dumps(
         [{"line": it.text, "timestamp": str(it.nanos), "fields": it.labels} for it in own[::-1]]
     ),
-    "grafana-csv": lambda own: "\ufeff"
-    + _table(
-        ["labels", "Time", "Line", "tsNs"],
-        ([json.dumps(it.labels), it.time(0, " ", ""), it.text, it.nanos] for it in own[::-1]),
+    "grafana-csv": lambda own: (
+        "\ufeff"
+        + _table(
+            ["labels", "Time", "Line", "tsNs"],
+            ([json.dumps(it.labels), it.time(0, " ", ""), it.text, it.nanos] for it in own[::-1]),
+        )
     ),
     "cloudwatch": lambda own: json.dumps({"events": [*map(_event, own)], "searchedLogStreams": []}, indent=4),
     "gcloud": lambda own: json.dumps([*map(_entry, own[::-1])], indent=2),
@@ -106,8 +118,10 @@ LABELLED = {
     ),
 }
 BARE = {
-    "grafana-txt": lambda own: 'Common labels: {"app":"x"}\nLine limit: 5000\n\n\n'
-    + _lines(f"{it.nanos // 10**6}\t{it.time(3)}\t{it.text}" for it in own[::-1]),
+    "grafana-txt": lambda own: (
+        'Common labels: {"app":"x"}\nLine limit: 5000\n\n\n'
+        + _lines(f"{it.nanos // 10**6}\t{it.time(3)}\t{it.text}" for it in own[::-1])
+    ),
     "insights": lambda own: _table(
         ["@timestamp", "@message"], ([it.time(3, " ", ""), it.text] for it in own[::-1]), lineterminator="\n"
     ),

@@ -54,5 +54,7 @@ def listing(*items, name="pods.json"):
 def kubelet_log(name, lines, *, restarts=0, start=0, top="pods", container="main", namespace="ml", suffix=""):
     path = Path(top, f"{namespace}_{name}_{uid(name)}", container, f"{restarts}.log{suffix}")
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(f"{it.time()} stderr F {it.text}\n" for it in records(lines, START + start * 10**9)))
+    path.write_text(
+        "".join(f"{it.time()} stderr F {it.text}\n" for it in records(lines, START + start * 10**9))
+    )
     return path

@@ -20,9 +20,17 @@ def attributes(values):
 def request(records, **labels):
     """The records are of one stream."""
     first = records[0]
-    own = {"log.file.path": first.file} if first.file else {"k8s.namespace.name": "ml", "k8s.pod.name": first.pod}
+    own = (
+        {"log.file.path": first.file}
+        if first.file
+        else {"k8s.namespace.name": "ml", "k8s.pod.name": first.pod}
+    )
     listed = [{"timeUnixNano": str(it.nanos), "body": {"stringValue": it.text}} for it in records]
-    return {"resourceLogs": [{"resource": {"attributes": attributes(own | labels)}, "scopeLogs": [{"logRecords": listed}]}]}
+    return {
+        "resourceLogs": [
+            {"resource": {"attributes": attributes(own | labels)}, "scopeLogs": [{"logRecords": listed}]}
+        ]
+    }
 
 
 def encoded(message, kind=PROTOBUF):
@@ -52,5 +60,7 @@ def send(port, message, kind=PROTOBUF):
 def receiving(*arguments, **options):
     """The port of its metrics, that of its receiver, and its process."""
     metrics, port = free_port(), free_port()
-    with serving(metrics, f"--otlp=127.0.0.1:{port}", "--store=store", *QUICK, *arguments, **options) as process:
+    with serving(
+        metrics, f"--otlp=127.0.0.1:{port}", "--store=store", *QUICK, *arguments, **options
+    ) as process:
         yield metrics, port, process

@@ -70,6 +70,17 @@ def certificate(folder):
     """One for 127.0.0.1 that signs itself, and its key."""
     cert, key = folder.resolve() / "cert.pem", folder.resolve() / "key.pem"
     subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-    command = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", cert]
+    command = [
+        program("openssl"),
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-keyout",
+        key,
+        "-out",
+        cert,
+    ]
     subprocess.run([*command, *subject], check=True, capture_output=True)
     return cert, key

@@ -2,16 +2,15 @@
 
 import gzip
 import json
-import logging
 import random
 import ssl
 import time
 from pathlib import Path
 
 import pytest
-from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter
-from opentelemetry.sdk._logs import LoggerProvider
-from opentelemetry.sdk._logs.export import BatchLogRecordProcessor
+from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
+from opentelemetry.sdk.logs import LoggerProvider
+from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
 from opentelemetry.sdk.resources import Resource
 
 import ddptrace
@@ -98,7 +97,9 @@ def test_duplicates_reordering_and_kills_give_the_verdicts_and_counts_of_diagnos
     streams |= {f"well-{n}": [it for it in healthy if logs.envelope(n, "node-b") in it] for n in range(4)}
     streams |= {"oom-0": [*steps(40), *traceback(0, PEER_CLOSED)], "oom-1": [*steps(40), *traceback(1, OOM)]}
     clean = [
-        ddptrace.diagnose([logs.write(f"{pod}.log", it) for pod, it in streams.items() if job in pod], job=job)[0]
+        ddptrace.diagnose(
+            [logs.write(f"{pod}.log", it) for pod, it in streams.items() if job in pod], job=job
+        )[0]
         for job in ("bad", "oom", "well")
     ]
     sent = [
@@ -115,7 +116,11 @@ def test_duplicates_reordering_and_kills_give_the_verdicts_and_counts_of_diagnos
             time.sleep(chance.choice([0, 1.8]))
             process.kill()
     with receiving() as (metrics, _, _):
-        until(lambda: scrape(metrics)("incidents_total") >= 2 and ddptrace.open("store").jobs.collect().height >= 2)
+        until(
+            lambda: (
+                scrape(metrics)("incidents_total") >= 2 and ddptrace.open("store").jobs.collect().height >= 2
+            )
+        )
         found = scrape(metrics)
     failed = [(it.job_id, it.verdict.cause) for it in clean[:2]]
     assert found.labels("job_verdict", "job_id", "cause") == failed
@@ -147,7 +152,7 @@ def test_opentelemetrys_own_exporter():
         exporter = OTLPLogExporter(f"http://127.0.0.1:{port}/v1/logs")
         provider.add_log_record_processor(BatchLogRecordProcessor(exporter, max_export_batch_size=4))
         for line in [*steps(9), *traceback(3, ECC)]:
-            provider.get_logger("train").emit(body=line, severity_text=logging.getLevelName(logging.INFO))
+            provider.get_logger("train").emit(body=line)
         provider.shutdown()
         assert until(lambda: verdicts(metrics)) == [("llm", "gpu_fault", "b")]
 

@@ -21,7 +21,12 @@ CASES = sorted(it for folder in ("founding", "torch-runs") for it in SHARED.glob
 
 
 def opened(root="spool", **chosen):
-    usual = {"most_bytes": 1 << 30, "most_streams": 99, "keep": timedelta(days=1), "grace": timedelta(minutes=5)}
+    usual = {
+        "most_bytes": 1 << 30,
+        "most_streams": 99,
+        "keep": timedelta(days=1),
+        "grace": timedelta(minutes=5),
+    }
     return _core.Spool(Path(root), **{"job_attribute": None} | usual | chosen)
 
 
@@ -134,6 +139,20 @@ def test_a_gap_is_no_mismatch(seed, counting):
     assert [it.verdict.cause for it in ddptrace.diagnose("spool")] == ["none"]
 
 
+@pytest.mark.parametrize(("size", "is_numbered"), [(11, False), (1, True)])
+def test_a_skipped_call_is_a_mismatch_where_no_batch_can_be_missing(size, is_numbered):
+    spool, whole = opened(), logs.LONG_STEP * 12
+    lines = logs.job(whole, whole, whole, whole[:-4] + whole[-3:])
+    for batch in batches([*enumerate(records(lines, START + 1), 1)], size):
+        message = request([it for _, it in batch])
+        if is_numbered:
+            (record,) = message["resourceLogs"][0]["scopeLogs"][0]["logRecords"]
+            record["attributes"] = attributes({"log.file.record_number": str(batch[0][0])})
+        give(spool, message)
+    spool.flush(AT_ONCE)
+    assert gist(*ddptrace.diagnose("spool"))[1:3] == ("collective_mismatch", {3})
+
+
 @pytest.mark.skipif(not CASES, reason="the corpus is not at ../shared")
 @pytest.mark.slow
 def test_real_runs_give_their_clean_verdicts():
@@ -143,7 +162,9 @@ def test_real_runs_give_their_clean_verdicts():
         files = [it for it in case.rglob("*.*") if it.is_file()]
         for path in files:
             lines = path.read_bytes().decode().removesuffix("\n").split("\n")
-            sent += batches(records(lines, START + 1, file=f"/{path.relative_to(case)}" * (len(files) > 1)), 7)
+            sent += batches(
+                records(lines, START + 1, file=f"/{path.relative_to(case)}" * (len(files) > 1)), 7
+            )
         for batch in chance.sample(sent * 2, 2 * len(sent)):
             give(spool, request(batch))
         spool.flush(AT_ONCE)

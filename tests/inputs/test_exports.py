@@ -69,7 +69,10 @@ def test_a_record_of_several_lines_keeps_its_order():
     own = [*records(steps(8)), Record(START + 10**9, "\n".join(traceback(1)))]
     for form in ("insights", "grafana-txt", "gcloud"):
         (report,) = ddptrace.diagnose(export(form, own))
-        assert (report.verdict.cause, BUG in exported_lines("export")[report.verdict.evidence[0].line - 1]) == (
+        assert (
+            report.verdict.cause,
+            BUG in exported_lines("export")[report.verdict.evidence[0].line - 1],
+        ) == (
             "application_error",
             True,
         )
@@ -80,8 +83,14 @@ def test_a_record_of_several_lines_keeps_its_order():
     [
         (FORMS["loki"](records(steps(100))), "as many records as a usual limit"),
         (FORMS["logcli"](records(steps(30))), "as many records as a usual limit"),
-        (FORMS["elasticsearch"](records(steps(10))).replace('"value": 10', '"value": 900'), "has more records"),
-        (FORMS["cloudwatch"](records(steps(9))).replace('"searchedLogStreams": []', '"nextToken": "a"'), "has more"),
+        (
+            FORMS["elasticsearch"](records(steps(10))).replace('"value": 10', '"value": 900'),
+            "has more records",
+        ),
+        (
+            FORMS["cloudwatch"](records(steps(9))).replace('"searchedLogStreams": []', '"nextToken": "a"'),
+            "has more",
+        ),
         (FORMS["gcloud"](records(steps(9)))[:-99], "ends early"),
     ],
     ids=["loki", "logcli", "elasticsearch", "cloudwatch", "torn"],
@@ -123,7 +132,7 @@ def test_an_export_is_stored_once_and_can_be_shared(cli):
     jobs = store.jobs.select("job_id", "attempt", "cause").sort("job_id").collect().rows()
     assert jobs == [("other", 0, "none"), ("train", 0, "application_error")]
     assert cli("diagnose", "-", "--only=train", "--html=page.html", stdin=text.encode()).returncode == 1
-    assert cli("bundle", export("loki", records(CRASH)), "-o", "bundle.zip").returncode == 0
+    assert cli("bundle", export("loki", records(CRASH)), "--output=bundle.zip").returncode == 0
 
 
 @pytest.mark.parametrize("form", ["loki", "insights", "raw-reversed", "shipper-jsonl"])
@@ -143,7 +152,11 @@ def test_real_runs_give_their_clean_verdicts(form):
     for case in CASES:
         folder = Path(case.parent.name)
         folder.mkdir(exist_ok=True)
-        files = {it: it.read_bytes().decode().removesuffix("\n").split("\n") for it in case.rglob("*.*") if it.is_file()}
+        files = {
+            it: it.read_bytes().decode().removesuffix("\n").split("\n")
+            for it in case.rglob("*.*")
+            if it.is_file()
+        }
         if form in BARE or len(files) == 1:
             for path, lines in files.items():
                 (folder / path.relative_to(case)).parent.mkdir(parents=True, exist_ok=True)

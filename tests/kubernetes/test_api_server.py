@@ -56,7 +56,10 @@ def cluster(tmp_path_factory):
     for name, user in (("admin", {}), ("reader", {"as": READER})):
         config = {
             "clusters": [
-                {"name": "c", "cluster": {"server": f"https://127.0.0.1:{port}", "certificate-authority": str(cert)}}
+                {
+                    "name": "c",
+                    "cluster": {"server": f"https://127.0.0.1:{port}", "certificate-authority": str(cert)},
+                }
             ],
             "users": [{"name": "u", "user": {"token": "admin-token", **user}}],
             "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
@@ -66,7 +69,11 @@ def cluster(tmp_path_factory):
 
     def kubectl(*arguments, stdin=None, check=True):
         done = subprocess.run(
-            ["kubectl", *arguments], input=stdin and json.dumps(stdin), env=environment, capture_output=True, text=True
+            ["kubectl", *arguments],
+            input=stdin and json.dumps(stdin),
+            env=environment,
+            capture_output=True,
+            text=True,
         )
         assert not check or (done.returncode, done.stderr) == (0, "")
         return done.stdout
@@ -74,7 +81,11 @@ def cluster(tmp_path_factory):
     with ExitStack() as stack:
         quiet = {"stderr": stack.enter_context((folder / "log").open("w")), "env": environment}
         store, peers = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}"
-        urls = [f"--listen-client-urls={store}", f"--advertise-client-urls={store}", f"--listen-peer-urls={peers}"]
+        urls = [
+            f"--listen-client-urls={store}",
+            f"--advertise-client-urls={store}",
+            f"--listen-peer-urls={peers}",
+        ]
         urls += [f"--initial-advertise-peer-urls={peers}", f"--initial-cluster=default={peers}"]
         stack.enter_context(running(etcd, f"--data-dir={folder}/etcd", *urls, **quiet))
         options = {
@@ -94,7 +105,9 @@ def cluster(tmp_path_factory):
             "kubelet-preferred-address-types": "InternalIP",
             "disable-admission-plugins": "ServiceAccount",
         }
-        process = stack.enter_context(running(server, *(f"--{key}={it}" for key, it in options.items()), **quiet))
+        process = stack.enter_context(
+            running(server, *(f"--{key}={it}" for key, it in options.items()), **quiet)
+        )
         stack.callback(process.kill)
         kubelet = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Kubelet))
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -108,7 +121,11 @@ def cluster(tmp_path_factory):
                 "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
                 "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet.server_port}},
             }
-            kubectl("create", "-f-", stdin={"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}, "status": status})
+            kubectl(
+                "create",
+                "-f-",
+                stdin={"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}, "status": status},
+            )
         kubectl("create", "namespace", "ml")
         kubectl("apply", "-n", "ml", "-f", DEPLOY / "reader.yaml")
         yield kubectl, environment | {"KUBECONFIG": str(folder / "reader")}
@@ -117,7 +134,17 @@ def cluster(tmp_path_factory):
 def create(kubectl, item):
     status = json.dumps({"status": item.pop("status")})
     kubectl("create", "-f-", stdin=item)
-    kubectl("patch", "-n", "ml", "pod", item["metadata"]["name"], "--subresource=status", "--type=merge", "-p", status)
+    kubectl(
+        "patch",
+        "-n",
+        "ml",
+        "pod",
+        item["metadata"]["name"],
+        "--subresource=status",
+        "--type=merge",
+        "-p",
+        status,
+    )
 
 
 @pytest.mark.parametrize("manifest", ["ddptrace.yaml", "otlp.yaml"])
@@ -131,7 +158,10 @@ def test_the_manifests_are_accepted_at_the_strictest_level(cluster, manifest):
 def test_a_job_is_fetched_with_the_readers_rights_alone(cluster, cli):
     kubectl, environment = cluster
     create(kubectl, pod("llm-master-0", "a", ended(1, start=70, end=90), last=ended(1), restarts=1))
-    create(kubectl, pod("llm-worker-0", "b", ended(1, start=70, end=90), last=ended(137, "OOMKilled"), restarts=1))
+    create(
+        kubectl,
+        pod("llm-worker-0", "b", ended(1, start=70, end=90), last=ended(137, "OOMKilled"), restarts=1),
+    )
     create(kubectl, pod("gone-0", "a", still_running(), job="gone"))
     done = cli("diagnose", "--k8s", "ml/llm", "--format", "json", env=environment)
     (job,) = done.jobs

@@ -94,14 +94,27 @@ def test_the_node_is_excluded_in_a_form_for_a_manifest(cli):
     kubelet_log("llm-worker-0", traceback(1, ECC))
     unplaced = only("pods").verdict
     assert (unplaced.exclude_hosts, "node of the pod llm-worker-0" in unplaced.advice[0]) == ((), True)
-    listing(pod("llm-master-0", "a", ended(1)), pod("llm-worker-0", "b.example", ended(1)), pod("x", "c", running(), job="x"))
+    listing(
+        pod("llm-master-0", "a", ended(1)),
+        pod("llm-worker-0", "b.example", ended(1)),
+        pod("x", "c", running(), job="x"),
+    )
     report = only("pods", "pods.json")
-    assert (blamed(report), report.verdict.exclude_hosts, report.gpus) == (("gpu_fault", ["b.example"]), ("b.example",), 16)
+    assert (blamed(report), report.verdict.exclude_hosts, report.gpus) == (
+        ("gpu_fault", ["b.example"]),
+        ("b.example",),
+        16,
+    )
     affinity = yaml.safe_load(report.verdict.advice[0].split("`")[1])["affinity"]["nodeAffinity"]
     assert affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"] == [
         {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["b.example"]}]}
     ]
-    row = ddptrace.ingest(["pods", "pods.json"], "store").jobs.select("hosts", "blamed_hosts", "gpus").collect().rows()
+    row = (
+        ddptrace.ingest(["pods", "pods.json"], "store")
+        .jobs.select("hosts", "blamed_hosts", "gpus")
+        .collect()
+        .rows()
+    )
     assert row == [(["a", "b.example"], ["b.example"], 16)]
     shown = cli("diagnose", "pods", "pods.json", "--html=page.html", "--redact", "--format=json").out
     assert not any(it in shown + Path("page.html").read_text() for it in ("b.example", "hush", "--exclude"))
@@ -111,8 +124,18 @@ def test_the_node_is_excluded_in_a_form_for_a_manifest(cli):
     ("state", "status", "expected", "action"),
     [
         (ended(137, "OOMKilled"), {}, ("host_oom", ["b"]), "fix"),
-        (ended(137), {"reason": "Evicted", "message": "The node was low on resource: memory."}, ("host_oom", ["b"]), "fix"),
-        (ended(137), {"reason": "Evicted", "message": "usage exceeds the limit"}, ("storage_failure", []), "fix"),
+        (
+            ended(137),
+            {"reason": "Evicted", "message": "The node was low on resource: memory."},
+            ("host_oom", ["b"]),
+            "fix",
+        ),
+        (
+            ended(137),
+            {"reason": "Evicted", "message": "usage exceeds the limit"},
+            ("storage_failure", []),
+            "fix",
+        ),
         (ended(143), disrupted("PreemptionByScheduler"), ("scheduler_kill", []), "requeue"),
         (ended(143), disrupted("EvictionByEvictionAPI"), ("scheduler_kill", []), "requeue"),
         (running(), disrupted("DeletionByTaintManager"), ("scheduler_kill", ["b"]), "exclude"),
@@ -126,7 +149,9 @@ def test_the_status_explains_a_log_that_just_stops(state, status, expected, acti
     assert (report.state, blamed(report), report.verdict.action) == ("failed", expected, action)
     cited = report.verdict.evidence[0]
     assert (cited.path, "pod=llm-worker-0" in cited.text) == ("pods.json", True)
-    assert '"llm-worker-0"' in "".join(Path("pods.json").read_text().splitlines()[cited.line : cited.line + 5])
+    assert '"llm-worker-0"' in "".join(
+        Path("pods.json").read_text().splitlines()[cited.line : cited.line + 5]
+    )
 
 
 def test_an_error_in_the_log_outranks_what_followed_from_it():
@@ -145,7 +170,13 @@ def test_an_error_in_the_log_outranks_what_followed_from_it():
         (pod("llm-0", "a", ended(143), reason="DeadlineExceeded"), ("failed", "scheduler_kill")),
         (pod("llm-0", "a", {"waiting": {"reason": "ImagePullBackOff"}}), ("failed", "application_error")),
         (
-            pod("llm-0", "a", {"waiting": {"reason": "CrashLoopBackOff"}}, last=ended(137, "OOMKilled"), restarts=3),
+            pod(
+                "llm-0",
+                "a",
+                {"waiting": {"reason": "CrashLoopBackOff"}},
+                last=ended(137, "OOMKilled"),
+                restarts=3,
+            ),
             ("failed", "host_oom"),
         ),
         (
@@ -154,7 +185,12 @@ def test_an_error_in_the_log_outranks_what_followed_from_it():
                 "metadata": {"name": "llm", "namespace": "ml"},
                 "status": {
                     "conditions": [
-                        {"type": "Failed", "status": "True", "reason": "DeadlineExceeded", "lastTransitionTime": at(9)}
+                        {
+                            "type": "Failed",
+                            "status": "True",
+                            "reason": "DeadlineExceeded",
+                            "lastTransitionTime": at(9),
+                        }
                     ]
                 },
             },
@@ -188,4 +224,8 @@ def test_kubectls_prefixes_meet_the_status():
     write("all.txt", prefixed("llm-worker-0", traceback(1, ECC)), prefixed("llm-master-0", VICTIM))
     listing(pod("llm-master-0", "a", ended(1)), pod("llm-worker-0", "b", ended(1)))
     report = only("all.txt", "pods.json")
-    assert (report.job_id, blamed(report), report.verdict.exclude_hosts) == ("llm", ("gpu_fault", ["b"]), ("b",))
+    assert (report.job_id, blamed(report), report.verdict.exclude_hosts) == (
+        "llm",
+        ("gpu_fault", ["b"]),
+        ("b",),
+    )

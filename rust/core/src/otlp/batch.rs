@@ -23,6 +23,8 @@ pub struct Batch {
     pub path: String,
     /// The same when it is sent again.
     pub digest: u64,
+    /// Those of its first record and its last.
+    pub numbers: Option<(i64, i64)>,
     /// At least one, oldest first.
     #[serde(with = "serde_bytes")]
     pub lines: Vec<u8>,
@@ -48,6 +50,7 @@ impl Batch {
 
 struct Line<'a> {
     nanos: u64,
+    number: Option<i64>,
     record: &'a LogRecord,
 }
 
@@ -65,7 +68,8 @@ pub fn of_request(request: &[ResourceLogs], job_attribute: Option<&str>) -> (Vec
             if let Some(Value::KvlistValue(fields)) = value(&record.body) {
                 note(&mut labels, "", &fields.values, job_attribute);
             }
-            let offset = labels.offset.take().map_or(0, i64::unsigned_abs);
+            let number = labels.offset.take();
+            let offset = number.map_or(0, i64::unsigned_abs);
             if labels != last.0 {
                 last = (labels.clone(), labels.path());
             }
@@ -75,8 +79,8 @@ pub fn of_request(request: &[ResourceLogs], job_attribute: Option<&str>) -> (Vec
                 if it % MILLISECOND == 0 { it.saturating_add(offset % MILLISECOND) } else { it }
             });
             match streams.get_mut(&last.1) {
-                Some(own) => own.push(Line { nanos, record }),
-                None => drop(streams.insert(last.1.clone(), vec![Line { nanos, record }])),
+                Some(own) => own.push(Line { nanos, number, record }),
+                None => drop(streams.insert(last.1.clone(), vec![Line { nanos, number, record }])),
             }
             count += 1;
         }
@@ -131,7 +135,8 @@ fn batch(path: String, mut records: Vec<Line>) -> Batch {
     records.sort_by_key(|it| it.nanos);
     let (mut lines, mut digest, mut second) =
         (Vec::new(), xxh3_64(path.as_bytes()), (u64::MAX, String::new()));
-    for Line { nanos, record } in records {
+    let numbers = records.first().and_then(|it| it.number).zip(records.last().and_then(|it| it.number));
+    for Line { nanos, record, .. } in records {
         if second.0 != nanos / SECOND {
             let time = jiff::Timestamp::from_second((nanos / SECOND) as i64).unwrap_or_default();
             second = (nanos / SECOND, time.strftime("%Y-%m-%dT%H:%M:%S").to_string());
@@ -159,5 +164,5 @@ fn batch(path: String, mut records: Vec<Line>) -> Batch {
             }
         }
     }
-    Batch { path, digest, lines }
+    Batch { path, digest, numbers, lines }
 }

@@ -10,10 +10,13 @@ use std::path::{Path, PathBuf};
 use foldhash::{HashMap, HashSet};
 
 use super::batch::{Batch, Stamp, lines, stamp};
+use crate::read::SEAM;
 
 const PIECE_BYTES: u64 = 128 << 20;
 const MOST_REMEMBERED: usize = 1024;
 const ENDINGS: [&str; 4] = [".log", ".out", ".err", ".txt"];
+/// Where a line's CRI tag stands.
+const TAG: usize = size_of::<Stamp>() + " stdout ".len();
 const DATE: &str = ".20260105-100000";
 
 #[derive(Default)]
@@ -38,6 +41,8 @@ pub struct Stream {
     /// The digests of all the batches that began after `remembered_after`.
     digests: HashSet<u64>,
     remembered_after: Stamp,
+    /// What the next batch begins with if none is missing, where the sender numbers its records.
+    next_number: Option<i64>,
 }
 
 pub fn is_piece(name: &str) -> bool {
@@ -54,7 +59,7 @@ impl Stream {
         let base =
             if ENDINGS.iter().any(|it| path.ends_with(it)) { path.into() } else { format!("{path}.log") };
         let (pieces, end, digests, remembered_after) = Default::default();
-        Self { base, pieces, end, digests, remembered_after }
+        Self { base, pieces, end, digests, remembered_after, next_number: None }
     }
 
     /// Notes in `unsynced` the files and folders that it changes.
@@ -67,6 +72,7 @@ impl Stream {
             (self.digests, self.remembered_after) = (HashSet::default(), self.end);
         }
         self.digests.insert(batch.digest);
+        self.next_number = batch.numbers.map(|it| it.1.saturating_add(1));
         Ok(added)
     }
 
@@ -96,9 +102,10 @@ impl Stream {
             held.resize((first_line(&file, piece.length, |it| it > end)?.saturating_sub(from)) as usize, 0);
             file.read_exact_at(&mut held, from)?;
         }
-        let fresh = fresh_lines(batch, &held, start > self.remembered_after);
-        let repeated = (lines(&batch.lines).count() - fresh.len()) as u64;
-        let merged = merged(&held, &fresh, (start < end).then_some(end));
+        let has_seam = batch.numbers.is_none_or(|it| Some(it.0) != self.next_number);
+        let merged = merged(batch, &held, start > self.remembered_after, has_seam);
+        let fresh = (lines(&merged).count() - lines(&held).count()) as u64;
+        let repeated = lines(&batch.lines).count() as u64 - fresh;
         let (until, bytes) = (from + held.len() as u64, (merged.len() - held.len()) as u64);
         let is_late = bytes > 0 && !(until == piece.length && merged.starts_with(&held));
         if is_late {
@@ -109,7 +116,7 @@ impl Stream {
         }
         (piece.start, piece.length, self.end) =
             (piece.start.min(start), piece.length + bytes, self.end.max(end));
-        Ok(Added { repeated, late: if is_late { fresh.len() as u64 } else { 0 }, bytes })
+        Ok(Added { repeated, late: if is_late { fresh } else { 0 }, bytes })
     }
 
     fn load(&mut self) -> io::Result<()> {
@@ -139,31 +146,40 @@ impl Stream {
     }
 }
 
-/// The batch's lines that are not among `held`, which are the stream's lines of the same span of time.
+/// The batch with `held`, which are the stream's lines of the same span of time.
 ///
 /// Two batches that follow each other share at most the time at which they meet, and there equal lines are no
 /// repeats. One that overlaps further was sent before, perhaps cut differently.
-fn fresh_lines<'a>(batch: &'a Batch, held: &[u8], is_remembered: bool) -> Vec<&'a [u8]> {
+fn merged(batch: &Batch, held: &[u8], is_remembered: bool, has_seam: bool) -> Vec<u8> {
+    let mut own = batch.lines.clone();
+    if has_seam && own.get(TAG) == Some(&b'F') {
+        own[TAG] = SEAM;
+    }
     if held.is_empty() {
-        return lines(&batch.lines).collect();
+        return own;
+    }
+    let mut plain = held.to_vec();
+    for line in plain.split_inclusive_mut(|&byte| byte == b'\n').filter(|it| it.get(TAG) == Some(&SEAM)) {
+        line[TAG] = b'F';
     }
     let (start, end, mut counts) = (batch.start(), batch.end(), HashMap::<_, usize>::default());
-    lines(held).for_each(|it| *counts.entry(it).or_default() += 1);
-    let overlaps =
-        lines(&batch.lines).any(|it| start < stamp(it) && stamp(it) < end && counts.contains_key(it));
+    lines(&batch.lines).for_each(|it| *counts.entry(it).or_default() += 1);
+    let overlaps = lines(&plain).any(|it| start < stamp(it) && stamp(it) < end && counts.contains_key(it));
     let is_fine = |it: Stamp| it[23..29] != *b"000000";
     let may_be_forgotten = !is_remembered || (is_fine(start) && is_fine(end));
-    let is_known = overlaps || (may_be_forgotten && memchr::memmem::find(held, &batch.lines).is_some());
-    let mut is_held = |line| counts.get_mut(line).filter(|it| **it > 0).map(|it| *it -= 1).is_some();
-    lines(&batch.lines).filter(|it| !(is_known && is_held(*it))).collect()
-}
+    let is_known = overlaps || (may_be_forgotten && memchr::memmem::find(&plain, &batch.lines).is_some());
 
-/// Held lines at the time of the batch's `end` are of the batch that follows it.
-fn merged(held: &[u8], fresh: &[&[u8]], end: Option<Stamp>) -> Vec<u8> {
-    let held = lines(held).map(|it| (it, if Some(stamp(it)) == end { 2 } else { 0 }));
-    let mut all: Vec<_> = held.chain(fresh.iter().map(|it| (*it, 1))).collect();
-    all.sort_by_key(|&(line, turn)| (stamp(line), turn));
-    all.into_iter().map(|it| it.0).collect::<Vec<_>>().concat()
+    // Held lines at the time of its start are of the batch before it, and those at its end of the one after.
+    let pairs: Vec<_> = lines(held).zip(lines(&plain)).collect();
+    let (before, after) = pairs.split_at(pairs.partition_point(|it| stamp(it.0) < end || start == end));
+    let mut is_other = |it: &&(_, _)| {
+        !is_known || counts.get_mut(it.1).and_then(|it| it.checked_sub(1).map(|left| *it = left)).is_none()
+    };
+    let mut all: Vec<&[u8]> = before.iter().rev().filter(&mut is_other).map(|it| it.0).collect();
+    all.reverse();
+    all.extend(lines(&own).chain(after.iter().filter(is_other).map(|it| it.0)));
+    all.sort_by_key(|it| stamp(it));
+    all.concat()
 }
 
 /// A crash leaves either the old file or the new one. The draft lies in a hidden folder, where nothing reads it.

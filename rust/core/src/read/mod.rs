@@ -34,6 +34,6 @@ pub use owner::Owner;
 pub use piped::{PipeWatch, Piped};
 pub use problem::Problem;
 pub use record_times::RecordTimes;
-pub use shipped::{SHARED_TEXTS, TEXTS};
+pub use shipped::{SEAM, SHARED_TEXTS, TEXTS};
 pub use source::Source;
 pub use unwrap::Unwrapper;

@@ -7,6 +7,7 @@ use crate::parse::time::Time;
 
 /// With this many, the older ones are thinned out evenly in time. Faults lie near the end.
 const MOST: usize = 1 << 13;
+const MOST_SEAMS: usize = 1 << 11;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RecordTimes {
@@ -15,6 +16,9 @@ pub struct RecordTimes {
     resolution: i64,
     /// The first line of each second.
     changes: Vec<(u64, Time)>,
+    /// The latest lines before which others may have been lost on their way.
+    #[serde(default)]
+    seams: Vec<u64>,
 }
 
 impl RecordTimes {
@@ -39,6 +43,18 @@ impl RecordTimes {
             }
             self.resolution = 2 * resolution;
         }
+    }
+
+    /// For the line that was pushed last.
+    pub(super) fn note_seam(&mut self) {
+        if self.seams.len() == MOST_SEAMS {
+            self.seams.drain(..MOST_SEAMS / 2);
+        }
+        self.seams.push(self.lines);
+    }
+
+    pub fn has_seam(&self, after: u64, until: u64) -> bool {
+        self.seams.get(self.seams.partition_point(|&it| it <= after)).is_some_and(|&it| it <= until)
     }
 
     pub fn at(&self, line: u64) -> Option<Time> {

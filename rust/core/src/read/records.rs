@@ -59,6 +59,9 @@ impl Records {
         }
         let record = shipped::parse(line);
         self.times.push(record.as_ref().and_then(|it| it.time));
+        if record.as_ref().is_some_and(|it| it.is_seam) {
+            self.times.note_seam();
+        }
         self.is_export = self.is_export || record.as_ref().is_some_and(shows_export);
         match record.filter(|it| !it.may_be_own || (self.is_export && is_one_line(it))) {
             Some(record) => self.write(&record, out),

@@ -43,6 +43,8 @@ const STREAMS: [&[&str]; 12] = [
 ];
 const TIMES: [&str; 7] = ["timestamp", "@timestamp", "time", "date", "ts", "_time", "__REALTIME_TIMESTAMP"];
 
+/// The spool's tag for a whole line that begins a batch. A batch that was lost would have stood before one.
+pub const SEAM: u8 = b'S';
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// With nanoseconds and a zone.
 const CRI_PREFIX: usize = 45;
@@ -53,6 +55,7 @@ pub struct Record<'a> {
     pub is_stderr: bool,
     /// Whether the line goes on in the next record, where the record says.
     pub is_partial: Option<bool>,
+    pub is_seam: bool,
     pub pod: Option<String>,
     /// Whatever else tells one writer's records from another's.
     pub stream: String,
@@ -133,7 +136,8 @@ impl WholeLines {
     pub fn read<'a>(&mut self, line: &'a [u8]) -> Option<(Option<Time>, &'a [u8])> {
         let line = line.strip_suffix(b"\r").unwrap_or(line);
         if self.layout.is_empty() || !wide::begins_like(line, &self.layout) {
-            let record = cri(line).filter(|it| it.is_partial == Some(false) && !it.text.is_empty())?;
+            let record =
+                cri(line).filter(|it| it.is_partial == Some(false) && !it.is_seam && !it.text.is_empty())?;
             self.layout = wide::layout(&line[..line.len() - record.text.len()]);
             self.time = TimeField::find(self.layout.split(|&it| it == b' ').next()?, 0);
         }
@@ -148,11 +152,13 @@ fn cri(line: &[u8]) -> Option<Record<'_>> {
     line.get(10).filter(|&&it| it == b'T')?;
     let mut words = line.strip_suffix(b"\r").unwrap_or(line).splitn(4, |&byte| byte == b' ');
     let (time, stream, tag) = (words.next()?, words.next()?, words.next()?);
-    let is_cri = time.len() > 10 && matches!(stream, b"stdout" | b"stderr") && matches!(tag, b"F" | b"P");
+    let is_cri =
+        time.len() > 10 && matches!(stream, b"stdout" | b"stderr") && matches!(tag, b"F" | b"P" | [SEAM]);
     is_cri.then(|| Record {
         text: words.next().unwrap_or_default().into(),
         is_stderr: stream == b"stderr",
         is_partial: Some(tag == b"P"),
+        is_seam: tag == [SEAM],
         time: Time::find(time, 0),
         ..Record::default()
     })
@@ -201,6 +207,7 @@ pub fn of_value(outer: &Value) -> Option<Record<'static>> {
             // Only Docker's own format keeps the newline.
             _ => first(&["log"]).is_none().then_some(false),
         },
+        is_seam: false,
         pod: pod.map(String::from),
         time: time.and_then(|it| match it.as_str() {
             Some(text) => Time::find(text.as_bytes(), 0).or_else(|| Time::since_epoch(text.parse().ok()?)),

@@ -84,7 +84,7 @@ pub struct SourceScan {
     pub dump: Option<Dump>,
     fingerprint: Fingerprint,
     piped: Option<Piped>,
-    record_times: RecordTimes,
+    pub record_times: RecordTimes,
     is_verbatim: bool,
     index: LineIndex,
     recent: Option<Extent>,

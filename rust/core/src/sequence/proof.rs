@@ -52,7 +52,7 @@ impl Doubt<'_> {
             Anchor::Content if self.sides.iter().any(|side| side.is_in_torn_file()) => false,
             _ => self.agreed >= PRIOR_AGREEMENT && !edit.is_some_and(|edit| self.could_be_offset(edit)),
         };
-        Some(if holds && is_placed { Proof::Content } else { Proof::None })
+        Some(if holds && is_placed && !self.may_be_lost_batch() { Proof::Content } else { Proof::None })
     }
 
     /// For calls that differ at one opCount. A window can hide a constant offset between the counters.
@@ -67,6 +67,18 @@ impl Doubt<'_> {
         let ends_level = sides[0].len() - at[0] - edit[0] == sides[1].len() - at[1] - edit[1];
         let is_queued = self.pace.left(at) <= LAUNCH_QUEUE && !self.finished();
         edit.contains(&0) && ends_level && is_queued && self.anchor == Anchor::Init && self.is_intact()
+    }
+
+    /// Whether one side's call is a later one of the other's, with a seam between two batches before it.
+    fn may_be_lost_batch(&self) -> bool {
+        (0..2).any(|side| {
+            let (own, index) = (self.sides[side], self.at[side]);
+            let is_repeat = |back: &usize| own.lane.key(index - 1) == own.lane.key(index - 1 - back);
+            let repeats = (1..index.min(LAUNCH_QUEUE)).take_while(is_repeat).count();
+            own.follows_seam(index, repeats)
+                && self.at[1 - side] < self.sides[1 - side].len()
+                && !self.is_foreign(side)
+        })
     }
 
     /// One side lacks some calls.

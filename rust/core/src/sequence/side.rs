@@ -47,6 +47,17 @@ impl<'a> Side<'a> {
         self.torn_between(from, if index < self.len() { self.lane.place(index) } else { sequence.last })
     }
 
+    /// Whether a batch of lines may have been lost just before the call at `index`, or among the `repeats` before it.
+    pub fn follows_seam(&self, index: usize, repeats: usize) -> bool {
+        if index >= self.len() {
+            return false;
+        }
+        let (to, before) = (self.lane.place(index), index.checked_sub(1 + repeats));
+        let from = before.map_or(self.member.sequence.first, |it| self.lane.place(it));
+        let after = if from.source() == to.source() { from.line() } else { 0 };
+        self.attempt.scan.sources[to.source()].record_times.has_seam(after, to.line())
+    }
+
     fn torn_between(&self, from: Place, to: Place) -> usize {
         if from.source() != to.source() {
             return LOST_PER_ROTATION;

@@ -1,6 +1,7 @@
 //! Whether records run from the newest to the oldest.
 
 use foldhash::HashMap;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::entry::Entry;
 use crate::parse::cursor::Cursor;
@@ -20,6 +21,11 @@ impl Steps {
     fn note<T: Ord>(&mut self, before: Option<T>, now: T) {
         self.forwards += u32::from(before.as_ref().is_some_and(|it| *it < now));
         self.backwards += u32::from(before.is_some_and(|it| it > now));
+    }
+
+    /// Whether more go backwards, unless it is a tie.
+    fn majority(&self) -> Option<bool> {
+        (self.forwards != self.backwards).then_some(self.backwards > self.forwards)
     }
 
     fn is_backwards(&self) -> bool {
@@ -43,11 +49,6 @@ impl Tracebacks {
         self.steps.backwards += u32::from(self.was_frame && is_header);
         (self.was_header, self.was_frame) = (is_header, is_frame);
     }
-
-    fn is_backwards(&self) -> Option<bool> {
-        let Steps { forwards, backwards } = self.steps;
-        (forwards != backwards).then_some(backwards > forwards)
-    }
 }
 
 #[derive(Default)]
@@ -56,6 +57,8 @@ pub struct Direction {
     latest: HashMap<String, i64>,
     times: Steps,
     tracebacks: Tracebacks,
+    counted: HashMap<u64, u64>,
+    counts: Steps,
 }
 
 impl Direction {
@@ -64,6 +67,9 @@ impl Direction {
             self.times.note(self.latest.insert(stream.into(), entry.nanos), entry.nanos);
         }
         self.tracebacks.note(&entry.text);
+        if let Some((caller, count)) = op_count(&entry.text) {
+            self.counts.note(self.counted.insert(caller, count), count);
+        }
     }
 
     /// `None` if nothing shows it.
@@ -71,7 +77,11 @@ impl Direction {
         let Steps { forwards, backwards } = self.times;
         // One step back may be a clock that was set, or the start of another stream.
         let by_times = (forwards + backwards > 0).then_some(backwards > 2 * forwards);
-        if forwards + backwards > 1 { by_times } else { self.tracebacks.is_backwards().or(by_times) }
+        if forwards + backwards > 1 {
+            by_times
+        } else {
+            self.counts.majority().or(self.tracebacks.steps.majority()).or(by_times)
+        }
     }
 }
 
@@ -96,12 +106,11 @@ pub fn is_reversed(head: &[u8]) -> bool {
     times.is_backwards() || (is_unopposed && (counts.is_backwards() || tracebacks.steps.backwards > 0))
 }
 
-type Caller<'a> = (&'a [u8], &'a [u8]);
-
-/// The count of a per-collective line, with its writer and its communicator.
-fn op_count(line: &[u8]) -> Option<(Caller<'_>, (usize, &[u8]))> {
+/// A hash of a per-collective line's writer and communicator, and its count.
+fn op_count(line: &[u8]) -> Option<(u64, u64)> {
     let word = |at: usize| Cursor::new(&line[at..]).take_while(|it| it != b' ');
     let count = word(finder!(" opCount ").find(line)? + " opCount ".len());
     let writer = line[..finder!(" NCCL INFO ").find(line)?].rsplit(|&it| it == b' ').nth(1)?;
-    Some(((writer, word(finder!(" comm ").find(line)? + " comm ".len())), (count.len(), count)))
+    let caller = xxh3_64_with_seed(word(finder!(" comm ").find(line)? + " comm ".len()), xxh3_64(writer));
+    Some((caller, u64::from_str_radix(str::from_utf8(count).ok()?, 16).ok()?))
 }

@@ -111,10 +111,11 @@ impl Export {
     }
 
     fn cut(self, count: u64, is_cut: bool) -> Option<Problem> {
-        let is_limit = USUAL_LIMITS.contains(&count) && !self.may_grow && self.format != Format::Reversed;
+        let is_limit = USUAL_LIMITS.contains(&count)
+            && self.format != Format::Reversed
+            && !(self.format == Format::Records && self.may_grow);
         let is_logcli = count == LOGCLI_LIMIT
-            && matches!(self.format, Format::Logcli | Format::Records)
-            && !self.may_grow;
+            && (self.format == Format::Logcli || (self.format == Format::Records && !self.may_grow));
         let sign = match is_cut {
             true => "says that the store has more records than these",
             false if is_limit || is_logcli => "holds exactly as many records as a usual limit allows",
