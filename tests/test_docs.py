@@ -1,5 +1,6 @@
 """The docs say what the product does."""
 
+import json
 import re
 import runpy
 import shlex
@@ -17,7 +18,9 @@ from ddptrace.diagnosis import resolver, rules
 from ddptrace.simulate import simulate
 from diagnosis.test_dumps import IDLE, WAITS, dump
 from diagnosis.test_ras import DEAD, HEAD
+from exports import FORMS, records
 from logs import write
+from pods import ended, pod
 from saved import files_of, tar
 from servers import running
 from test_public import subcommands
@@ -118,10 +121,12 @@ def test_commands_run(name, monkeypatch):
     dump(WAITS, IDLE, WAITS, WAITS, folder="tmp", name="nccl_trace_rank_{}")
     Path("logs.tar.gz").write_bytes(tar(files_of("logs"), "w:gz"))
     write("ras.txt", HEAD, DEAD)
+    write("pods.json", json.dumps(pod("train-0", "a", ended(1))))
+    write("export.jsonl", FORMS["logcli-jsonl"](records(timeouts([0, 2, 3], 9))))
     write("site.toml", blocks(ROOT / "docs/signatures.md", "toml"))
     ddptrace.ingest("logs")
     for line in SCRIPTS[name]:
-        if re.search("--scheduler|--slurm|s3://|^snapshot|^requeue", line):
+        if re.search("--scheduler|--slurm|--k8s|--otlp|s3://|^snapshot|^requeue", line):
             # These have tests of their own, with servers or running jobs.
             assert parser().parse_args(shlex.split(line)).run
             continue

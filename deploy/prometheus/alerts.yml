@@ -131,3 +131,12 @@ groups:
         annotations:
           summary: 'The collector at {{ $labels.instance }} cannot read, judge or store some jobs'
           description: 'Its stderr names the file and the cause.'
+
+      - alert: DdptraceLogsRefused
+        expr: increase(ddptrace_otlp_requests_total{status!="200"}[5m]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'The collector at {{ $labels.instance }} answers shippers with {{ $labels.status }}'
+          description: 'Some logs are late or lost.'

@@ -158,3 +158,18 @@ tests:
             exp_annotations:
               summary: Job 1 keeps waiting for a rank on gpu-07
               description: For the delay and its cost, run ddptrace diagnose on its log.
+
+  - name: requests that keep being refused, and a single one
+    interval: 1m
+    input_series:
+      - {series: 'ddptrace_otlp_requests_total{instance="a", status="200"}', values: 0+9x20}
+      - {series: 'ddptrace_otlp_requests_total{instance="a", status="400"}', values: 0 1x20}
+      - {series: 'ddptrace_otlp_requests_total{instance="a", status="503"}', values: 0+9x20}
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: DdptraceLogsRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, status: "503"}
+            exp_annotations:
+              summary: The collector at a answers shippers with 503
+              description: Some logs are late or lost.

@@ -139,7 +139,7 @@ def test_a_gap_is_no_mismatch(seed, counting):
     assert [it.verdict.cause for it in ddptrace.diagnose("spool")] == ["none"]
 
 
-@pytest.mark.parametrize(("size", "is_numbered"), [(11, False), (1, True)])
+@pytest.mark.parametrize(("size", "is_numbered"), [(50, False), (1, True)])
 def test_a_skipped_call_is_a_mismatch_where_no_batch_can_be_missing(size, is_numbered):
     spool, whole = opened(), logs.LONG_STEP * 12
     lines = logs.job(whole, whole, whole, whole[:-4] + whole[-3:])

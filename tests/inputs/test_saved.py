@@ -81,7 +81,7 @@ def test_an_export_keeps_its_writers_apart(writer, host):
     own = {"train-0": traceback(None, PEER_CLOSED), "train-1": traceback(None, ECC)}
     records = [{"message": lines[n], **writer(name)} for n in range(6) for name, lines in own.items()]
     verdict = diagnose(text(map(json.dumps, records))).verdict
-    assert (verdict.cause, verdict.exclude_hosts) == ("gpu_fault", (host,) * bool(host))
+    assert (verdict.cause, verdict.exclude_addresses) == ("gpu_fault", (host,) * bool(host))
     assert verdict.evidence[0].line == 12
 
 
@@ -137,10 +137,11 @@ def test_an_export_with_levels_is_still_an_export():
 
 
 @pytest.mark.parametrize("indent", [None, 2])
-def test_an_export_as_one_array_is_refused(indent):
+def test_an_export_may_be_one_array(indent):
     records = [{"timestamp": n, "message": line} for n, line in enumerate(traceback(1))]
-    with pytest.raises(ddptrace.Error, match="not one to a line"):
-        diagnose(json.dumps(records, indent=indent).encode())
+    assert essence(diagnose(json.dumps(records, indent=indent).encode())) == essence(
+        diagnose(text(traceback(1)))
+    )
 
 
 @pytest.mark.parametrize("data", [f"[rank3]: {OOM}", json.dumps({"log": f"[rank3]: {OOM}\n"})])
@@ -153,12 +154,6 @@ def test_the_collector_does_not_wait_for_a_last_newline(live, data):
 def test_a_programs_own_json_is_no_export():
     record = {"level": "WARNING", "message": "retrying\n" + "\n".join(traceback(None))}
     assert diagnose(text([json.dumps(record)])).verdict.cause == "none"
-
-
-def test_an_export_that_runs_backwards_is_refused():
-    export = shipped(lambda line, time: {"timestamp": time, "line": line})(text(JOBS["a mismatch"][0]))
-    with pytest.raises(ddptrace.Error, match=r"job\.log: its records are newest first"):
-        diagnose(b"".join(reversed(export.splitlines(keepends=True))))
 
 
 def test_odd_names_in_a_c_locale(cli):

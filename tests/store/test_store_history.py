@@ -220,7 +220,8 @@ def test_compacting_merges_files_and_drops_only_old_collectives(cli):
         log = write(f"logs/slurm-{number}.out", job(STEP, STEP, comm_id=number), CRASH)
         os.utime(log, (0, 10**9)) if number < 3 else None
         before = contents(ingest(log))
-    assert "32 files and have 8" in cli("compact", "--store", "store").out
+    # Jobs of different months stay apart.
+    assert "32 files and have 16" in cli("compact", "--store", "store").out
     assert contents(ddptrace.open("store")) == before
     assert (
         "Dropped 12 collectives"
@@ -229,5 +230,5 @@ def test_compacting_merges_files_and_drops_only_old_collectives(cli):
     after = contents(ingest("logs"))
     assert {row[0] for row in after.pop("collectives")} == {"3", "4"}
     assert after.items() <= before.items()
-    assert len(list(Path("store/segments").iterdir())) == 8
+    assert len(list(Path("store/segments").iterdir())) == 15
     assert_plain_readers_agree()

@@ -14,6 +14,7 @@ import pytest
 
 import ddptrace
 from ddptrace.store.compaction import compact
+from ddptrace.store.retention import Ages
 from ddptrace.store.writer import Writer
 from logs import LONG_STEP, init, record
 from stores import assert_plain_readers_agree, ingest
@@ -165,7 +166,7 @@ def test_no_history_loses_or_doubles_anything(live, seed):
         {
             "ingest": lambda: ingest("logs"),
             "serve": lambda: (live.settle(), live.wait()),
-            "compact": lambda: compact("store", None, purge=pick.random() < 0.5),
+            "compact": lambda: compact("store", Ages(), purge=pick.random() < 0.5),
             "kill_serve": live.kill,
             "kill_ingest": lambda: kill_ingest(pick),
         }[action]()

@@ -97,7 +97,7 @@ METRICS = {
     "otlp_records": _counter((), "Records that it acknowledged, repeats included.", live=True),
     "otlp_repeated_lines": _counter((), "Lines that had come before, and were left out.", live=True),
     "otlp_late_lines": _counter((), "Lines for which a file had to be written and read anew.", live=True),
-    "otlp_streams": _gauge((), "Streams that sent something in the last hour.", live=True),
+    "otlp_streams": _gauge((), "Streams that were heard from in the last hour.", live=True),
     "spool_bytes": _gauge((), "The size of the spool.", live=True),
     "errors": _counter(("stage",), "The collector's own errors. Its stderr has the text.", live=True),
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-const LAYERS: [&str; 17] = [
+const LAYERS: [&str; 18] = [
     "error",
     "limits",
     "place",
@@ -13,6 +13,7 @@ const LAYERS: [&str; 17] = [
     "durations",
     "dump",
     "read",
+    "otlp",
     "blocks",
     "steps",
     "events",
