@@ -7,11 +7,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks import backfill, history, reading, receiving, refusals, scaling, watching
+from benchmarks import backfill, exports, history, reading, receiving, refusals, scaling, watching
 
 BENCHMARKS = {
     it.__name__: it
-    for module in (reading, scaling, refusals, history, watching, receiving, backfill)
+    for module in (reading, exports, scaling, refusals, history, watching, receiving, backfill)
     for it in module.ALL
 }
 

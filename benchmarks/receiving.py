@@ -1,4 +1,4 @@
-"""The collector under 100 jobs and 200 pods that send 200,000 records a second over OTLP, on the same cores."""
+"""The collector under 100 jobs and 200 pods that send over 200,000 records a second over OTLP, on the same cores."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from benchmarks.probes import Scrapes, free_port, usage_of
 from benchmarks.workloads import DDPTRACE, THREADS
 from ddptrace.simulate.lines import CALLS_PER_STEP, Job
 
-_RATE = 200_000
+_RATE = 210_000
 _SECONDS = 60
 _ODD_RANK = 11
 _JOBS = [Job(5000 + n, (f"train{n}-0", f"train{n}-1")) for n in range(100)]
