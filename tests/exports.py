@@ -67,6 +67,16 @@ def _event(it):
     return {"logStreamName": stream, "timestamp": it.nanos // 10**6, "message": it.text}
 
 
+def _enriched(it):
+    labels = {"kubernetes": {"pod_name": it.pod}} if not it.file else {"kubernetes": {}, "file": it.file}
+    return json.dumps({"time": it.time(), "stream": "stderr", "_p": "F", "log": it.text, **labels})
+
+
+def _cells(it):
+    cells = {"@timestamp": it.time(3, " ", ""), "@message": it.text, **it.labels}
+    return [{"field": key, "value": value} for key, value in cells.items()]
+
+
 def _entry(it):
     labels = (
         {"labels": it.labels}
@@ -112,6 +122,12 @@ LABELLED = {
         )
     ),
     "cloudwatch": lambda own: json.dumps({"events": [*map(_event, own)], "searchedLogStreams": []}, indent=4),
+    "container-insights": lambda own: _table(
+        ["@timestamp", "@message"], ([it.time(3, " ", ""), _enriched(it)] for it in own[::-1])
+    ),
+    "insights-json": lambda own: json.dumps(
+        {"results": [*map(_cells, own[::-1])], "status": "Complete"}, indent=4
+    ),
     "gcloud": lambda own: json.dumps([*map(_entry, own[::-1])], indent=2),
     "elasticsearch": lambda own: json.dumps(
         {"took": 3, "hits": {"total": {"value": len(own)}, "hits": [*map(_hit, own[::-1])]}}, indent=1

@@ -85,6 +85,15 @@ def test_a_records_number_tells_equal_batches_apart_and_orders_them():
     assert spooled() == ["tick", "tick", "last"]
 
 
+@pytest.mark.parametrize("value", [{"arrayValue": {}}, {"kvlistValue": {}}, {"doubleValue": "NaN"}, {}])
+def test_any_valid_value_is_accepted(value):
+    spool, message = opened(), request([Record(START, 'says "doubleValue": "NaN"')])
+    message["resourceLogs"][0]["resource"]["attributes"].append({"key": "odd", "value": value})
+    assert give(spool, message, JSON) is None
+    spool.flush(AT_ONCE)
+    assert spooled() == ['says "doubleValue": "NaN"']
+
+
 def test_a_crash_in_the_middle_of_a_write_loses_nothing():
     spool, own = opened(), records(steps(30), START + 1)
     give(spool, request(own[:10]))

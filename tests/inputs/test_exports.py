@@ -110,13 +110,21 @@ def test_an_export_that_was_cut_says_so(text, words):
         '{"error": "too many outstanding requests"}',
         json.dumps([{"when": n, "what": "hello"} for n in range(500)]),
         "@timestamp,@message\n",
+        '{"message":"parse error at line 1","traceID":"abc"}',
+        json.dumps({"items": [{"kind": "Event", "message": "Started container"}] * 5}, indent=2),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_an_export_with_no_log_is_refused(cli, text):
     Path("empty").write_text(text)
     done = cli("diagnose", "empty")
     assert (done.returncode, done.out, done.err.startswith("ddptrace: error: empty: ")) == (2, "", True)
+
+
+@pytest.mark.parametrize("header", ["time,step,loss,message", "time,a,b,message"])
+def test_a_crash_below_a_table_is_found(header):
+    rows = [f"2026-01-05 10:00:{n:02},{n},0.5,fine" for n in range(50)]
+    assert ddptrace.diagnose(logs.write("job.log", header, rows, traceback(1)))[0].state == "failed"
 
 
 def test_a_record_that_never_ends_is_refused(cli):

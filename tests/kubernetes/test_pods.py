@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import ddptrace
-from exports import records
+from exports import FORMS, records
 from logs import write
 from pods import at, disrupted, ended, kubelet_log, listing, pod, running
 from torch_logs import ECC, OOM, PEER_CLOSED, steps, traceback
@@ -116,6 +116,8 @@ def test_the_node_is_excluded_in_a_form_for_a_manifest(cli):
         .rows()
     )
     assert row == [(["a", "b.example"], ["b.example"], 16)]
+    (line,) = [it for it in cli("diagnose", "pods", "pods.json").out.splitlines() if "affinity" in it]
+    assert yaml.safe_load(line)["affinity"] == {"nodeAffinity": affinity}
     shown = cli("diagnose", "pods", "pods.json", "--html=page.html", "--redact", "--format=json").out
     assert not any(it in shown + Path("page.html").read_text() for it in ("b.example", "hush", "--exclude"))
 
@@ -167,6 +169,7 @@ def test_an_error_in_the_log_outranks_what_followed_from_it():
         (pod("llm-0", "a", running()), ("unknown", "none")),
         (pod("llm-0", "a", ended(137)), ("failed", "process_killed")),
         (pod("llm-0", "a", ended(2)), ("failed", "application_error")),
+        (pod("llm-0", "a", {"waiting": {}}, phase="Failed"), ("failed", "application_error")),
         (pod("llm-0", "a", ended(143), reason="DeadlineExceeded"), ("failed", "scheduler_kill")),
         (pod("llm-0", "a", {"waiting": {"reason": "ImagePullBackOff"}}), ("failed", "application_error")),
         (
@@ -229,3 +232,83 @@ def test_kubectls_prefixes_meet_the_status():
         ("gpu_fault", ["b"]),
         ("b",),
     )
+
+
+def test_a_helpers_errors_and_restarts_are_not_the_jobs():
+    kubelet_log("llm-0", traceback(None, "OSError: no socket"), container="uploader")
+    kubelet_log("llm-0", ["started"], container="uploader", restarts=1, start=30)
+    kubelet_log("llm-0", steps(9))
+    assert (only("pods").attempt, only("pods").verdict.cause) == (0, "none")
+
+
+def test_a_pod_that_lives_on_past_anothers_restart_is_of_the_later_attempt():
+    kubelet_log("llm-worker-0", traceback(None, "socket.gaierror: no such name"))
+    kubelet_log("llm-worker-0", [*steps(8), *traceback(1, PEER_CLOSED)], restarts=1, start=10)
+    path = kubelet_log("llm-master-0", [*steps(8), *traceback(0)], start=200)
+    path.write_text(f"{at(0)} stdout F starting\n{path.read_text()}")
+    assert (only("pods").attempt, blamed(only("pods"))) == (1, ("application_error", ["llm-master-0"]))
+
+
+@pytest.mark.parametrize(("lines", "cause"), [(steps(8), "host_oom"), (traceback(1, OOM), "gpu_oom")])
+def test_a_victims_restart_does_not_hide_the_failure(lines, cause):
+    kubelet_log("llm-0", lines)
+    kubelet_log("llm-1", VICTIM)
+    kubelet_log("llm-1", ["waiting for peers"], restarts=1, start=70)
+    listing(
+        pod("llm-0", "a", ended(137, "OOMKilled")), pod("llm-1", "b", running(70), last=ended(1), restarts=1)
+    )
+    assert blamed(only("pods", "pods.json")) == (cause, ["a"])
+    assert only("pods").state == "failed"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        (
+            ended(137, "OOMKilled", end=9),
+            pod("llm-1", "b", ended(1, end=12), **disrupted("DeletionByPodGC")),
+            ("host_oom", ["a"]),
+        ),
+        (ended(139, end=9), pod("llm-1", "b", ended(137, "OOMKilled", end=900)), ("process_killed", [])),
+        (
+            ended(0, end=9),
+            pod("llm-1", "b", ended(0, end=9), **disrupted("EvictionByEvictionAPI")),
+            ("none", []),
+        ),
+    ],
+)
+def test_what_befell_a_pod_later_is_no_cause(first, second, expected):
+    assert blamed(only(listing(pod("llm-0", "a", first), second))) == expected
+
+
+def test_a_log_that_names_no_pod_takes_the_only_status():
+    write("train.log", steps(8))
+    assert only("train.log", listing(pod("llm-0", "a", ended(137, "OOMKilled")))).verdict.cause == "host_oom"
+    with pytest.warns(ddptrace.InputWarning, match="pods.json: not used"):
+        only("train.log", listing(pod("llm-0", "a", ended(1)), pod("x", "a", ended(1), job="x")))
+
+
+@pytest.mark.parametrize("is_export", [False, True])
+def test_a_status_that_comes_later_joins_the_stored_job(is_export):
+    if is_export:
+        write("logs/export.json", FORMS["loki"](records(VICTIM, pod="llm-master-0")))
+    else:
+        kubelet_log("llm-master-0", VICTIM, top="logs/pods")
+    ddptrace.ingest("logs", "store")
+    listing(
+        pod("llm-master-0", "a", ended(1)),
+        pod("llm-worker-0", "b", ended(137, "OOMKilled")),
+        name="logs/pods.json",
+    )
+    assert ddptrace.ingest("logs", "store").jobs.select("job_id", "cause").collect().rows() == [
+        ("llm", "host_oom")
+    ]
+
+
+def test_a_previous_log_is_an_earlier_attempt_and_a_cronjobs_runs_are_jobs():
+    write("llm-0-x2x4z.previous.log", traceback(1, OOM))
+    write("llm-0-x2x4z.log", steps(9))
+    assert [it.verdict.cause for it in only(".").earlier_attempts] == ["gpu_oom"]
+    for minute in (29001440, 29002880):
+        kubelet_log(f"nightly-{minute}-x2x4z", steps(3))
+    assert len(ddptrace.diagnose("pods")) == 2

@@ -89,6 +89,12 @@ class Engine:
         jobs = self.group(sources, is_part=is_part)
         if copies := [it.input.label for job in jobs for it in job.copies if it.mark[0]]:
             messages.notes.append(f"{phrases.first_of(copies)}: a copy of another log; not counted again")
+        used = {it.cited_as for job in jobs for it in job.sources}
+        if not is_part and (unused := sorted({it.cited_as for it in sources if it.is_status} - used)):
+            messages.warnings.append(
+                f"{phrases.first_of(unused)}: not used, since no log names any of its pods; "
+                "name each log for its pod, or list only the job's pods"
+            )
         return _without_empty(jobs, messages, is_part=is_part)
 
     def group(self, sources: Sequence[Source], *, is_part: bool) -> list[Job]:

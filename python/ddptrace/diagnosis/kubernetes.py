@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from datetime import datetime, timedelta
 
 from ddptrace.diagnosis.citations import Citations
+from ddptrace.diagnosis.scheduler import CANNOT_START
 from ddptrace.jobs import pods
 from ddptrace.jobs.pod_status import PodStatus
 from ddptrace.jobs.runs import Attempt
@@ -23,13 +25,6 @@ _STOPS = {
     "WorkloadEvictedDueToPreempted": "PREEMPTED",
     "DeadlineExceeded": "DEADLINE",
 }
-_CANNOT_START = (
-    "ErrImagePull",
-    "ImagePullBackOff",
-    "InvalidImageName",
-    "CreateContainerError",
-    "CreateContainerConfigError",
-)
 # One pod's end explains those that stand after it here.
 _PRECEDENCE = (
     "NODE_FAIL",
@@ -42,12 +37,17 @@ _PRECEDENCE = (
     "PENDING",
 )
 _MOST_CITED = 2
+# How long after its peers have failed Kubernetes may tell of the cause. It is slow to give up on a node.
+_DELAY, _DELAY_FOR_NODES = timedelta(seconds=30), timedelta(minutes=10)
 _SIGNALLED = range(129, 160)
 
 
 def _decisive(attempt: Attempt) -> list[PodStatus]:
     """Those whose end is the attempt's, the first to end first."""
-    own = _of_workers(attempt.statuses)
+    firsts = dict[str, datetime]()
+    for status in (it for it in attempt.statuses if it.finished_at):
+        firsts[_state(status)] = min(filter(None, (status.finished_at, firsts.get(_state(status)))))
+    own = [it for it in attempt.statuses if not _is_late(it, firsts)]
     states = {_state(it) for it in own}
     state = next((it for it in _PRECEDENCE if it in states), "COMPLETED")
     return sorted(
@@ -59,7 +59,7 @@ def _decisive(attempt: Attempt) -> list[PodStatus]:
 def allocation(attempt: Attempt) -> Allocation | None:
     if not attempt.statuses:
         return None
-    own, (first, *others) = _of_workers(attempt.statuses), _decisive(attempt)
+    own, (first, *others) = attempt.statuses, _decisive(attempt)
     state, code = _state(first), first.exit_code
     logged = {run.name.pod.name for run in attempt.runs if run.name.pod}
     is_whole = logged <= {it.pod.name for it in own} and not any(it.state == "restarted" for it in own)
@@ -76,30 +76,45 @@ def allocation(attempt: Attempt) -> Allocation | None:
         signal=code - 128 if code is not None and code in _SIGNALLED else None,
         failed_nodes=",".join(sorted(failed - {""})),
         scheduler="Kubernetes",
-        reason=first.message or first.stopped or (first.reason if first.reason != "Error" else "") or None,
+        reason=(first.stopped and (first.message or first.stopped))
+        or (first.reason if first.reason != "Error" else "")
+        or None,
     )
 
 
 def cited(attempt: Attempt) -> tuple[Evidence, ...]:
-    sources = [it.source for it in _decisive(attempt)[:_MOST_CITED]]
-    return Citations(sources).placed([Evidence(it.input.label, 1, it.events[0].text) for it in sources])
+    own = _decisive(attempt)[:_MOST_CITED]
+    found = [
+        Evidence(it.source.input.label, 1, it.source.events[0].text, it.pod.name or None, _gist(it))
+        for it in own
+    ]
+    return Citations(it.source for it in own).placed(found)
 
 
-def _of_workers(statuses: Sequence[PodStatus]) -> list[PodStatus]:
-    """In a pod with GPUs, a container without any only helps."""
-    with_gpus = {it.pod.name for it in statuses if it.gpus and it.state != "waiting"}
-    return [it for it in statuses if it.gpus or it.pod.name not in with_gpus]
+def _gist(status: PodStatus) -> str:
+    code = f"exit code {status.exit_code}" if status.exit_code else ""
+    words = ", ".join(filter(None, (status.stopped or status.reason, code))) or status.state
+    return f"{words}, on the node {status.pod.node}" if status.pod.node else words
+
+
+def _is_late(status: PodStatus, firsts: dict[str, datetime]) -> bool:
+    """Whether another pod had failed well before. `firsts` has the first end in each state."""
+    state, time = _state(status), status.disrupted_at or status.finished_at
+    return time is not None and any(
+        time - first > (_DELAY_FOR_NODES if (state, other) == ("NODE_FAIL", "FAILED") else _DELAY)
+        for other, first in firsts.items()
+        if other not in (state, "COMPLETED")
+    )
 
 
 def _state(status: PodStatus) -> str:
     if status.stopped == "Evicted" and "resource: memory" in status.message:
         return "OUT_OF_MEMORY"
-    # A pod that had ended is also marked when its node is drained or removed.
-    if status.stopped and not (status.exit_code == 0 and status.stopped.startswith("DeletionBy")):
+    if status.stopped:
         return _STOPS.get(status.stopped, "EVICTED")
     if status.reason == "OOMKilled":
         return "OUT_OF_MEMORY"
-    if status.exit_code or status.reason in _CANNOT_START:
+    if status.exit_code or status.state == "failed" or status.reason in CANNOT_START:
         return "FAILED"
     return {"running": "RUNNING", "waiting": "PENDING"}.get(status.state, "COMPLETED")
 

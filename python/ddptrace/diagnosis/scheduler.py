@@ -39,6 +39,13 @@ _STOPPED = {
     "REQUEUED": "The job was requeued",
 }
 _COULD_NOT_START = 53
+CANNOT_START = (
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "CreateContainerError",
+    "CreateContainerConfigError",
+)
 
 
 def spanned(span: Span, run: Allocation, *, is_first: bool, is_last: bool) -> Span:
@@ -229,7 +236,7 @@ def _failure(report: Report, run: Allocation) -> Verdict:
             "application_error", "Slurm could not start the batch script, or could not open its log."
         )
         return replace(verdict, owner="set-up", advice=(advice,))
-    if run.reason and not run.exit_code:
+    if run.reason in CANNOT_START:
         verdict = _usual("application_error", _said("A container could not be started", run))
         return replace(verdict, owner="set-up", advice=("`kubectl describe pod` gives the reason.",))
     if name := next((it.name for it in Signals if it == run.signal), None):

@@ -64,7 +64,7 @@ def _of_logs(sources: Sequence[Source], job: Job, scheduled: Sequence[Allocation
                 known[link].add(number)
     for attempt in attempts:
         attempt.runs.sort(key=lambda run: run.source.number)
-    return attempts
+    return pod_runs.without_false_start(attempts)
 
 
 def _parts_of_log(

@@ -98,7 +98,7 @@ def _groups(
     for links in (_other_streams(parsed), _communicators(parsed), _processes(sources), _timeouts(parsed)):
         sets.join_by(links)
     sets.join_by(_namesakes(parsed, sets))
-    groups = pods.without_strangers(sets.groups())
+    groups = pods.without_strangers(sets.groups(), parsed)
     # A folder holds scripts and settings too.
     logs = [members for members in groups if any(_is_log(source, parsed[source]) for source in members)]
     return attachments.attach(logs if logs or is_part else groups, parsed, is_part=is_part)
@@ -118,6 +118,7 @@ def clues(source: Source, name: Name) -> Iterator[Hashable]:
         yield pods.key(
             replace(name.pod, job=name.pod.job or pod_names.job_of(name.pod.name) or name.pod.name)
         )
+    yield from (("pod", it) for it in ({name.pod.name} if name.pod else pods.prefixed(source)) if it)
     if name.job_id:
         yield "id", name.folder, name.job_id, name.family
     if number := name.kin[0] if name.kin else name.job_id:

@@ -107,8 +107,7 @@ def parse(source: Source, job_from: re.Pattern[str] | None = None) -> Name:
     if labels := _core.labels_of(f"{folder}/{source.input.name.encode(errors='replace').decode()}"):
         return _labelled(source, folder, file, labels, job_from)
     name = _parse(source, folder, file, job_from)
-    pod = not name.job_id and pod_names.in_file_name(file)
-    return replace(name, pod=Pod(pod, home=folder)) if pod else name
+    return name if name.job_id else replace(name, pod=pod_names.in_file_name(file, folder))
 
 
 def _labelled(
@@ -116,8 +115,9 @@ def _labelled(
 ) -> Name:
     """A stream of an export or of the spool, or a kubelet's file."""
     root, stream = Path(str(folder).partition("/@")[0]), labels["stream"]
-    home = root.parent if source.is_exported else None
-    pod = labels["pod"] or pod_names.in_file_name(stream.rpartition("/")[2]) or ""
+    home = root.parent if source.is_exported and not source.is_status else None
+    named = pod_names.in_file_name(stream.rpartition("/")[2])
+    pod = labels["pod"] or (named.name if named else "")
     if pod or source.is_status:
         given = _parse(source, folder, file, job_from)
         fields = {it: labels[it] for it in ("namespace", "job", "group", "node", "uid", "container", "run")}

@@ -15,14 +15,15 @@ _JOBS = [
     lazy(rf"(?P<job>.*?){_ROLE}-\d+-\d+{_RANDOM}"),  # JobSet
     lazy(rf"(?P<job>.*?)(?:-raycluster)?(?:{_RANDOM})?-head(?:{_RANDOM})?"),  # KubeRay
     lazy(rf"(?P<job>.*?){_ROLE}(?:-\d+|{_RANDOM})"),  # Kubeflow and Volcano
-    lazy(rf"(?P<job>.+)-\d+(?:{_RANDOM})?"),  # an indexed Job, or a StatefulSet
+    lazy(rf"(?P<job>.+)-\d{{1,5}}(?:{_RANDOM})?"),  # an indexed Job or a StatefulSet, but no CronJob's minute
     lazy(rf"(?P<job>.+){_RANDOM}"),
 ]
 # A file may be called `run-3.log` anywhere, so it takes more to show that one is named for a pod.
 _FILE_OF_POD = lazy(
-    rf"[a-z0-9-]+(?:-(?:master|worker)-\d+|-(?:\d+|launcher|head|worker)(?=-\d*[a-z]){_RANDOM})(?:\.log|\.txt)?"
+    rf"(?P<name>[a-z0-9-]+(?:-(?:master|worker)-\d+|-(?:\d+|launcher|head|worker)(?=-\d*[a-z]){_RANDOM}))"
+    r"(?P<previous>[.-]previous)?(?:\.log|\.txt)?"
 )
-_SIDECARS = ("istio-proxy", "istio-init", "linkerd-proxy", "linkerd-init")
+PREVIOUS = "previous"
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,6 @@ class Pod:
         """Whether no other pod has its slot at the same time."""
         return self.slot != self.job and bool(re.search(r"-(\d+|head|launcher)$", self.slot))
 
-    @property
-    def is_sidecar(self) -> bool:
-        return self.container in _SIDECARS
-
     def may_be(self, other: Pod) -> bool:
         pairs = ((self.namespace, other.namespace), (self.uid, other.uid))
         return self.name == other.name and all(one == two or not (one and two) for one, two in pairs)
@@ -65,6 +62,7 @@ def job_of(name: str) -> str | None:
     return next((match["job"] for pattern in _JOBS if (match := pattern.fullmatch(name))), None)
 
 
-def in_file_name(file: str) -> str | None:
-    """As from `kubectl logs POD > POD.log`."""
-    return file.partition(".")[0] if _FILE_OF_POD.fullmatch(file) else None
+def in_file_name(file: str, home: Path | None = None) -> Pod | None:
+    """As from `kubectl logs POD > POD.log`, and with `--previous` to `POD.previous.log`."""
+    match = _FILE_OF_POD.fullmatch(file)
+    return Pod(match["name"], run=PREVIOUS if match["previous"] else "latest", home=home) if match else None

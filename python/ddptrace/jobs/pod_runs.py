@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 
 from ddptrace.inputs.scan import Source
 from ddptrace.jobs.grouping import Job
-from ddptrace.jobs.pod_names import Pod
+from ddptrace.jobs.pod_names import PREVIOUS, Pod
 from ddptrace.jobs.pod_status import PodStatus
 from ddptrace.jobs.recounts import is_end_of_run
 from ddptrace.jobs.runs import Attempt, Run
@@ -57,7 +57,7 @@ def _order(pod: Pod, log: Log) -> tuple[float, int, int]:
     """A reboot can reset the restart count, so it comes second."""
     first = log[0].runs[0]
     changed = first.source.input.state[1] if first.source.input.state else 0
-    return start([first]) or 0, int(pod.run) if pod.run.isdecimal() else 0, changed
+    return start([first]) or 0, int(pod.run) if pod.run.isdecimal() else -(pod.run == PREVIOUS), changed
 
 
 def _follows(before: Pod, earlier: Log, pod: Pod, log: Log) -> bool:
@@ -74,11 +74,43 @@ def _follows(before: Pod, earlier: Log, pod: Pod, log: Log) -> bool:
 
 
 def nearest(part: Attempt, attempts: Sequence[Attempt]) -> int | None:
-    """The attempt that began when this part of a pod's log did."""
+    """The attempt that began when this part of a pod's log did, or the last one that it lived on into."""
     own = start(part.runs) if part.runs[0].name.pod else None
     starts = [start(it.runs) for it in attempts] if own else []
     gaps = {number: abs(it - own) for number, it in enumerate(starts) if it and own}
-    return min(gaps, key=gaps.__getitem__) if len(gaps) == len(attempts) else None
+    if len(gaps) < len(attempts):
+        return None
+    latest = max(filter(None, map(_last_sign_of_life, part.runs)), default=0)
+    lived = [number for number, it in enumerate(starts) if it and it + _SLACK < latest]
+    return max([min(gaps, key=gaps.__getitem__), *lived])
+
+
+def _last_sign_of_life(run: Run) -> float | None:
+    """Work, or an error of its own. A victim may go on waiting long after the culprit was started again."""
+    steps = run.source.series.some_steps(1, run.start - 1, run.end, from_end=True)
+    errors = (
+        it for it in run.events if it.signature.role == "cause" and not it.is_a("exit") and not it.signatures
+    )
+    lines = [*(it.line for it in steps), *(it.line for it in errors), min(run.source.last_call, run.end)]
+    return time_at(run.source, max(lines)) if max(lines) >= run.start else None
+
+
+def without_false_start(attempts: list[Attempt]) -> list[Attempt]:
+    """Some containers that were started again, and do no work without the others, are no new attempt yet."""
+    if len(attempts) < 2:
+        return attempts
+    *earlier, before, last = attempts
+    slots, later = ({run.name.pod.slot for run in it.runs if run.name.pod} for it in (before, last))
+    has_work = any(
+        run.source.last_call >= run.start or run.source.series.count_steps(run.start - 1, run.end)
+        for run in last.runs
+    )
+    if has_work or not later or slots <= later or any(run.start > 1 for run in last.runs):
+        return attempts
+    return [
+        *earlier,
+        Attempt(before.number, sorted([*before.runs, *last.runs], key=lambda it: it.source.number)),
+    ]
 
 
 def with_statuses(attempts: list[Attempt], job: Job) -> list[Attempt]:
@@ -100,10 +132,13 @@ def with_statuses(attempts: list[Attempt], job: Job) -> list[Attempt]:
     for status in statuses:
         pod, end = status.pod, status.finished_at and status.finished_at.timestamp()
         is_replaced = bool(end and end - _SLACK <= latest.get(pod.slot, 0) > _began(status))
-        if holder := holders.get((pod.name, pod.uid, pod.run)) or holders.get((pod.name, "", pod.run)):
+        holder = holders.get((pod.name, pod.uid, pod.run)) or holders.get((pod.name, "", pod.run))
+        if status.state != "restarted" and not is_replaced:
+            # Nothing has taken its place, so the last attempt has it too.
+            for attempt in {attempts[-1], holder or attempts[-1]}:
+                attempt.statuses.append(status)
+        elif holder:
             holder.statuses.append(status)
-        elif status.state != "restarted" and not is_replaced:
-            attempts[-1].statuses.append(status)
         else:
             begun = [it for it, time in zip(attempts, starts, strict=True) if time and end and time <= end]
             earlier = begun if end and all(starts) else attempts[:-1]

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from ddptrace.inputs.scan import Source
 from ddptrace.jobs.pod_names import Pod
+
+_SLACK = timedelta(seconds=10)
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,7 @@ class PodStatus:
     pod: Pod
     """Its name is empty where the status is of a whole Job."""
     state: str
-    """`waiting`, `running`, `ended`, or `restarted` for the run before the current one."""
+    """`waiting`, `running`, `ended`, `failed` if no container ended, or `restarted` for the run before."""
     stopped: str
     """Why Kubernetes stopped the pod, if it did."""
     reason: str
@@ -25,22 +27,27 @@ class PodStatus:
     gpus: int
     started_at: datetime | None
     finished_at: datetime | None
+    disrupted_at: datetime | None
 
     @staticmethod
     def of(source: Source, pod: Pod) -> PodStatus:
         listed, _, message = source.events[0].text.partition(" - ")
         facts = dict(it.split("=", 1) for it in listed.split() if "=" in it)
+        finished, disrupted = (_time(facts.get(it, "")) for it in ("finished", "disrupted"))
+        # A pod that had ended is also marked when its node is drained or removed.
+        is_afterwards = finished and disrupted and disrupted > finished + _SLACK
         return PodStatus(
             source,
             pod,
             facts.get("state", ""),
-            facts.get("stopped", ""),
+            "" if is_afterwards else facts.get("stopped", ""),
             facts.get("reason", ""),
-            message,
+            "" if is_afterwards else message,
             _number(facts.get("exit", "")),
             _number(facts.get("gpus", "")) or 0,
             _time(facts.get("started", "")),
-            _time(facts.get("finished", "")),
+            finished,
+            None if is_afterwards else disrupted,
         )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from ddptrace.inputs.scan import Source
-from ddptrace.jobs import pod_names
+from ddptrace.jobs import containers, pod_names
 from ddptrace.jobs.names import Name
 from ddptrace.jobs.pod_names import Pod
 
@@ -40,8 +40,7 @@ def settle(parsed: dict[Source, Name]) -> dict[Source, Name]:
     }
     return {
         source: replace(name, pod=settled(own)) if (own := found[source]) else name
-        for source, name in parsed.items()
-        if not (name.pod and name.pod.is_sidecar)
+        for source, name in containers.without_helpers(parsed).items()
     }
 
 
@@ -76,9 +75,14 @@ def mentioned(source: Source) -> set[str]:
     return prefixed(source) | {it.host for it in source.processes}
 
 
-def without_strangers(groups: list[list[Source]]) -> list[list[Source]]:
+def without_strangers(groups: list[list[Source]], parsed: dict[Source, Name]) -> list[list[Source]]:
     """A namespace's list of pods holds other jobs than the one whose logs it came with."""
-    return [own for own in groups if not all(it.is_status for it in own)] or groups
+    logged = [own for own in groups if not all(it.is_status for it in own)]
+    is_unnamed = len(logged) == 1 and not any(parsed[it].pod or parsed[it].job_id for it in logged[0])
+    if is_unnamed and len(groups) == 2:
+        # As after `kubectl logs POD > train.log`.
+        return [sorted((it for own in groups for it in own), key=lambda it: it.number)]
+    return logged or groups
 
 
 def named(names: Sequence[Name]) -> Pod | None:

@@ -98,9 +98,15 @@ def _details(report: Report, screen: Screen) -> Iterator[tuple[str, list[str]]]:
         if verdict.exclude_hosts
         else [" ".join(verdict.advice)]
     )
+    words, _, setting = advice[0].partition(" `affinity: ")
+    pasted = [inert(f"affinity: {setting.removesuffix('`')}")] if setting else []
     yield (
         "fix" if verdict.action == "fix" else "next",
-        [line for part in advice for line in screen.wrap(part, _LABEL)],
+        [
+            *screen.wrap(words, _LABEL),
+            *pasted,
+            *(line for part in advice[1:] for line in screen.wrap(part, _LABEL)),
+        ],
     )
     for finding in report.findings:
         yield "note", [*screen.wrap(finding.summary, _LABEL), *_quotes(finding.evidence[:2], folder, screen)]

@@ -7,6 +7,7 @@ use flate2::read::MultiGzDecoder;
 use opentelemetry_proto::tonic::logs::v1::{LogsData, ResourceLogs};
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
+use regex::Regex;
 use serde::Deserialize;
 
 /// For a body, both as it is sent and once it is unpacked.
@@ -76,10 +77,18 @@ pub fn decode(body: &[u8], encoding: Encoding) -> Result<Vec<ResourceLogs>, Reje
             .map(|it| it.resource_logs)
             .map_err(|it| invalid("OTLP protobuf", &it));
     }
-    match serde_json::from_str(&String::from_utf8_lossy(&bytes)).map_err(|it| invalid("OTLP JSON", &it))? {
+    let text = String::from_utf8_lossy(&bytes);
+    let read = serde_json::from_str(&text).or_else(|_| serde_json::from_str(&without_odd_values(&text)));
+    match read.map_err(|it| invalid("OTLP JSON", &it))? {
         JsonRequest { resource_logs, misspelt: None } => Ok(resource_logs),
         _ => Err(invalid("OTLP JSON", &"its keys must be in lowerCamelCase")),
     }
+}
+
+/// The generated types refuse an empty list or map, and a number such as "NaN". No such value is of use here.
+fn without_odd_values(text: &str) -> Cow<'_, str> {
+    let odd = Regex::new(r#""(?:arrayValue|kvlistValue)"\s*:\s*\{\s*\}|"doubleValue"\s*:\s*"[^"]*""#);
+    odd.map_or(text.into(), |it| it.replace_all(text, r#""boolValue":null"#))
 }
 
 /// At least as many as the messages and strings in it. A string that looks like a message counts for a few more.

@@ -112,6 +112,7 @@ impl Labels {
             }
             "host" if is_of_pod => &mut self.node,
             "host" | "host_name" | "hostname" | "_hostname" => &mut self.host,
+            "instance" if self.host.is_empty() => &mut self.host,
             "logstreamname" | "_logstream" | "logstream" => &mut self.stream,
             "log_file_name" if self.file.is_empty() => &mut self.file,
             // A program's own logger gives its source file under these names too.
@@ -121,7 +122,7 @@ impl Labels {
                 &mut self.file
             }
             "job" if is_telling(value) => &mut self.group,
-            "service_name" if is_telling(value) => &mut self.service,
+            "service_name" | "app" if is_telling(value) => &mut self.service,
             "log_offset" | "offset" | "log_file_record_number" => return self.offset = value.parse().ok(),
             "job_name" | "pod_labels_job_name" | "pod_label_job_name" | "pod_job_name" => {
                 return self.name_job(JOBS.len() + 1, value);

@@ -17,6 +17,8 @@ pub const TEXTS: [&str; 6] = ["log", "line", "textPayload", "MESSAGE", "_raw", "
 pub const SHARED_TEXTS: [&str; 3] = ["message", "msg", "body"];
 const LEVELS: [&str; 4] = ["level", "levelname", "severity", "log.level"];
 const EXCEPTIONS: [&str; 5] = ["exc_info", "exception", "stack_trace", "traceback", "error"];
+/// Beside a message with no time, these show a store's refusal.
+const ANSWERS: [&str; 5] = ["traceID", "code", "status", "statusCode", "errorType"];
 /// Under which an export nests each record.
 const ENVELOPES: [&str; 5] = ["_source", "result", "jsonPayload", "content", "attributes"];
 const PODS: [&[&str]; 6] = [
@@ -71,11 +73,18 @@ pub fn parse(line: &[u8]) -> Option<Record<'_>> {
 
 /// A shipper that tails a runtime's file passes its records on as they are.
 pub fn unnested(outer: Record<'_>) -> Record<'_> {
-    let is_docker = outer.text.starts_with(b"{\"log\":");
-    let inner = cri(&outer.text).or_else(|| of_value(&value(Some(&outer.text).filter(|_| is_docker)?)?));
+    let inner = cri(&outer.text).or_else(|| of_value(&nested(&outer.text)?));
     let Some(Record { text, is_stderr, is_partial, time, .. }) = inner else { return outer };
     let text = text.into_owned().into();
     Record { text, is_stderr, is_partial, time: time.or(outer.time), may_be_own: false, ..outer }
+}
+
+/// Docker's record, or Fluent Bit's with the pod's labels, as the text of another.
+pub fn nested(text: &[u8]) -> Option<Value> {
+    let has = |key: &str| find(text, key.as_bytes()).is_some();
+    let is_record = text.starts_with(b"{\"log\":")
+        || (text.starts_with(b"{") && has("\"log\":") && has("\"kubernetes\":"));
+    value(Some(text).filter(|_| is_record)?)
 }
 
 pub fn trimmed(line: &[u8]) -> &[u8] {
@@ -188,13 +197,14 @@ pub fn of_value(outer: &Value) -> Option<Record<'static>> {
     let first = |keys: &[&str]| keys.iter().find_map(|key| inner.get(key)?.as_str());
     let (pod, stream) = (PODS.iter().find_map(word), STREAMS.iter().filter_map(word).collect::<String>());
     let own = TEXTS.iter().find_map(|key| inner.get(key).filter(|it| it.is_string() || it.is_array()));
+    let is_answer = || has(&ANSWERS) && time_field(outer).is_none();
     let text = match own {
         // journald writes a text with control characters as numbers.
         Some(Value::Array(bytes)) => {
             bytes.iter().map(|it| u8::try_from(it.as_u64()?).ok()).collect::<Option<_>>()?
         }
         Some(text) => text.as_str()?.as_bytes().to_vec(),
-        None => first(&SHARED_TEXTS).filter(|_| !has(&EXCEPTIONS))?.as_bytes().to_vec(),
+        None => first(&SHARED_TEXTS).filter(|_| !has(&EXCEPTIONS) && !is_answer())?.as_bytes().to_vec(),
     };
     let time = time_field(outer);
     Some(Record {

@@ -124,12 +124,17 @@ impl<'de> Visitor<'de> for Node<'_, '_, '_> {
             Role::Field | Role::Pair(_) => Role::Field,
         };
         while let Some(item) = items.next_element_seed(Node { state, role })? {
-            kept.extend(matches!(role, Role::Field).then_some(item));
+            kept.extend((matches!(role, Role::Field) || item.is_object()).then_some(item));
             line = if kept.len() == 2 { state.line() } else { line };
         }
         match self.role {
             Role::Pair(labels) => {
                 loki(&kept, labels, line).map_or(Ok(()), |it| state.emit(it)).map(|()| Value::Null)
+            }
+            Role::Listed if !kept.is_empty() => {
+                let cells = kept.iter().filter_map(|it| Some((it["field"].as_str()?, it["value"].clone())));
+                let entry = Entry::of_json(&cells.collect(), state.text_line);
+                entry.map_or(Ok(()), |it| state.emit(it)).map(|()| Value::Null)
             }
             _ => Ok(kept.into()),
         }
@@ -151,7 +156,14 @@ impl<'de> Visitor<'de> for Node<'_, '_, '_> {
             kept.insert(key, value);
         }
         let value = Value::from(kept);
-        if !is_listed {
+        // Logs Insights lists a record's fields one by one.
+        let is_cell = value["field"].is_string() && value["value"].is_string();
+        state.text_line = if is_cell && value["field"] == "@message" {
+            state.line() - u64::from(state.line() > first_line)
+        } else {
+            state.text_line
+        };
+        if !is_listed || is_cell {
             return Ok(value);
         }
         if state.count > count {
@@ -165,7 +177,9 @@ impl<'de> Visitor<'de> for Node<'_, '_, '_> {
             entries.into_iter().try_for_each(|it| state.emit(it))?;
         } else if let Some(entries) = status::entries(&value, first_line) {
             entries.into_iter().try_for_each(|it| state.emit(it))?;
-        } else if let Some(entry) = Entry::of_json(&value, state.text_line) {
+        } else if let Some(entry) = Entry::of_json(&value, state.text_line)
+            .filter(|_| value["kind"] != "Event" && value["involvedObject"].is_null())
+        {
             state.emit(Entry { may_be_own: false, ..entry })?;
         }
         Ok(Value::Null)
@@ -180,8 +194,7 @@ fn labels_of(stream: &Value) -> Labels {
 
 /// A time, a text, and perhaps more labels.
 fn loki(pair: &[Value], labels: &Labels, line: u64) -> Option<Entry> {
-    let mut entry =
-        Entry { labels: labels.clone(), ..Entry::of_text(pair.get(1)?.as_str()?.as_bytes(), line) };
+    let mut entry = Entry::of_text(pair.get(1)?.as_str()?.as_bytes(), line, labels.clone());
     entry.date(pair[0].as_str()?);
     pair.iter().skip(2).for_each(|it| entry.labels.note_all(&mut String::new(), it));
     Some(entry)

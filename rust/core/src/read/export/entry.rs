@@ -40,13 +40,21 @@ impl Entry {
         }
     }
 
-    pub fn of_text(text: &[u8], line: u64) -> Self {
-        let record = Record { text: text.into(), is_partial: Some(false), ..Record::default() };
-        Self::new(shipped::unnested(record), line)
+    pub fn of_text(text: &[u8], line: u64, labels: Labels) -> Self {
+        Self::unnested(
+            Record { text: text.into(), is_partial: Some(false), ..Record::default() },
+            line,
+            labels,
+        )
+    }
+
+    fn unnested(record: Record, line: u64, mut labels: Labels) -> Self {
+        shipped::nested(&record.text).iter().for_each(|it| labels.note_all(&mut String::new(), it));
+        Self { labels, ..Self::new(shipped::unnested(record), line) }
     }
 
     pub fn of_json(value: &Value, line: u64) -> Option<Self> {
-        let mut entry = Self::new(shipped::unnested(shipped::of_value(value)?), line);
+        let mut entry = Self::unnested(shipped::of_value(value)?, line, Labels::default());
         entry.labels.note_all(&mut String::new(), value);
         match shipped::time_field(value) {
             Some(Value::String(text)) => entry.date(text),

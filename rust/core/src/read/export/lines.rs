@@ -43,11 +43,11 @@ pub fn read(reader: impl Read, format: Format, sink: &mut Sink) -> Result<(), Pr
                 Format::Records => record(line, number),
                 Format::Logcli => logcli(line, number),
                 Format::Grafana => grafana(line).map(|(time, text)| {
-                    let mut entry = Entry { labels: common.clone(), ..Entry::of_text(text, number) };
+                    let mut entry = Entry::of_text(text, number, common.clone());
                     entry.date(&String::from_utf8_lossy(time));
                     entry
                 }),
-                _ => Some(Entry::of_text(line, number)),
+                _ => Some(Entry::of_text(line, number, Labels::default())),
             };
             match (entry, &mut last) {
                 (Some(entry), _) => last.replace(entry).map_or(Ok(()), &mut *sink)?,
@@ -95,7 +95,7 @@ fn logcli(line: &[u8], number: u64) -> Option<Entry> {
         rest = &quoted[1 + values.byte_offset()..];
         rest = rest.strip_prefix(b", ").unwrap_or(rest);
     }
-    let mut entry = Entry { labels, ..Entry::of_text(rest[1..].trim_ascii_start(), number) };
+    let mut entry = Entry::of_text(rest[1..].trim_ascii_start(), number, labels);
     entry.date(&String::from_utf8_lossy(&line[..time.end]));
     Some(entry)
 }

@@ -188,7 +188,7 @@ mod tests {
     fn records_newest_first_come_in_order_across_runs_and_equal_times() {
         let mut sorter = Sorter::new(Format::Document);
         for number in (0..3000_u64).rev() {
-            let mut entry = Entry::of_text(number.to_string().as_bytes(), number);
+            let mut entry = Entry::of_text(number.to_string().as_bytes(), number, Default::default());
             entry.labels.note("pod", ["a", "b"][number as usize % 2]);
             entry.date(&(1_700_000_000 + number / 7).to_string());
             sorter.push(entry).unwrap();

@@ -1,4 +1,4 @@
-//! Makes a line of each container's run in `kubectl get pods -o json`, and of each Job that was stopped.
+//! Makes a line of each container's run in `kubectl get pods -o json`, and of each Job that has failed.
 //!
 //! The line is a stream of its pod, and so finds its job as a log does. `jobs/pod_status.py` reads it.
 
@@ -27,14 +27,14 @@ pub fn entries(item: &Value, line: u64) -> Option<Vec<Entry>> {
     labels.group.clear();
     if item["kind"] == "Job" {
         labels.name_job(usize::MAX, name);
-        let Some(end) =
-            condition(status, &["Failed", "FailureTarget"]).filter(|it| it["reason"] == "DeadlineExceeded")
-        else {
-            return Some(Vec::new());
-        };
-        let facts =
-            [("job", name), ("stopped", "DeadlineExceeded"), ("finished", text(&end["lastTransitionTime"]))];
-        return Some(vec![entry(labels, &facts, text(&end["message"]), line)]);
+        let failure = condition(status, &["Failed", "FailureTarget"]).map(|end| {
+            let word = if end["reason"] == "DeadlineExceeded" { "stopped" } else { "reason" };
+            let time = text(&end["lastTransitionTime"]);
+            let facts =
+                [("job", name), ("state", "failed"), (word, text(&end["reason"])), ("finished", time)];
+            entry(labels, &facts, text(&end["message"]), line)
+        });
+        return Some(failure.into_iter().collect());
     }
     let containers = spec["containers"].as_array()?;
     (labels.pod, labels.uid) = (name.into(), text(&about["uid"]).into());
@@ -71,8 +71,7 @@ fn runs(pod: &Labels, status: &Value, spec: &Value, own: &Value, line: u64) -> V
     let (running, ended) = (&own["state"]["running"], &own["state"]["terminated"]);
     let run = |number: u64, state: &Value, word: &str, stop: &Value| {
         let code = state["exitCode"].as_i64().map(|it| it.to_string()).unwrap_or_default();
-        let finished =
-            state["finishedAt"].as_str().or(disruption.and_then(|it| it["lastTransitionTime"].as_str()));
+        let since = disruption.filter(|_| stop.is_object()).map_or("", |it| text(&it["lastTransitionTime"]));
         let facts = [
             ("pod", pod.pod.as_str()),
             ("container", text(&spec["name"])),
@@ -82,7 +81,8 @@ fn runs(pod: &Labels, status: &Value, spec: &Value, own: &Value, line: u64) -> V
             ("exit", &code),
             ("gpus", gpus.as_deref().unwrap_or_default()),
             ("started", text(&state["startedAt"])),
-            ("finished", finished.unwrap_or_default()),
+            ("finished", state["finishedAt"].as_str().unwrap_or(since)),
+            ("disrupted", since),
         ];
         let mut labels = pod.clone();
         (labels.container, labels.run) = (text(&spec["name"]).into(), number.to_string());
@@ -93,7 +93,12 @@ fn runs(pod: &Labels, status: &Value, spec: &Value, own: &Value, line: u64) -> V
         (_, true) => run(restarts, ended, "ended", stop),
         // It waits to be started again, and the count does not hold that yet.
         _ if last.is_object() => return vec![run(restarts, last, "ended", stop)],
-        _ => run(restarts, &own["state"]["waiting"], "waiting", stop),
+        _ => run(
+            restarts,
+            &own["state"]["waiting"],
+            if status["phase"] == "Failed" { "failed" } else { "waiting" },
+            stop,
+        ),
     };
     let before = restarts.checked_sub(1).filter(|_| last.is_object());
     before.map(|it| run(it, last, "restarted", &Value::Null)).into_iter().chain([current]).collect()
@@ -107,7 +112,7 @@ fn entry(labels: Labels, facts: &[(&str, &str)], message: &str, line: u64) -> En
     if !message.is_empty() {
         text.extend(" - ".chars().chain(message.chars().filter(|it| !it.is_control()).take(LONGEST_MESSAGE)));
     }
-    Entry { labels, ..Entry::of_text(text.as_bytes(), line) }
+    Entry::of_text(text.as_bytes(), line, labels)
 }
 
 fn condition<'a>(status: &'a Value, kinds: &[&str]) -> Option<&'a Value> {

@@ -6,7 +6,7 @@ use csv::{ByteRecord, ErrorKind, Reader, ReaderBuilder};
 
 use super::entry::{Counted, Entry, Position};
 use super::{Format, Sink};
-use crate::read::{Problem, shipped};
+use crate::read::{Labels, Problem, shipped};
 
 /// The finest first.
 const TIMES: [&str; 8] =
@@ -21,6 +21,8 @@ fn open<R: Read>(reader: R, delimiter: u8) -> Reader<R> {
 fn columns(header: &ByteRecord) -> Option<(usize, usize)> {
     let find =
         |name: &&str| header.iter().position(|it| it.trim_ascii().eq_ignore_ascii_case(name.as_bytes()));
+    // A table of metrics is a log itself.
+    ["loss", "step"].iter().find_map(find).is_none().then_some(())?;
     Some((shipped::TEXTS.iter().chain(&shipped::SHARED_TEXTS).find_map(find)?, TIMES.iter().find_map(find)?))
 }
 
@@ -45,12 +47,17 @@ pub fn read(reader: impl Read, delimiter: u8, sink: &mut Sink) -> Result<(), Pro
     let mut count = 0;
     while table.read_byte_record(&mut row).map_err(failure)? {
         position.since_record.set(0);
-        let Some(said) = row.get(text) else { continue };
         // The reader takes a carriage return for the end of a row, and its newline for the start of the next.
         let line = row.position().map_or(0, csv::Position::line)
             + u64::from(position.has_returns.get() == Some(&true));
-        let mut entry = Entry::of_text(said, line);
+        let mut entry = Entry::of_text(row.get(text).unwrap_or_default(), line, Labels::default());
         entry.date(&String::from_utf8_lossy(row.get(time).unwrap_or_default()));
+        count += 1;
+        if entry.time.is_none() && row.len() != header.len() {
+            // A program that prints a table may print its crash below it.
+            sink(Entry::of_text(&row.iter().collect::<Vec<_>>().join(&delimiter), line, Labels::default()))?;
+            continue;
+        }
         for (_, (name, value)) in header.iter().zip(&row).enumerate().filter(|it| it.0 != text) {
             let (mut name, value) =
                 (String::from_utf8_lossy(name).into_owned(), String::from_utf8_lossy(value));
@@ -59,7 +66,6 @@ pub fn read(reader: impl Read, delimiter: u8, sink: &mut Sink) -> Result<(), Pro
                 None => entry.labels.note(&name, &value),
             }
         }
-        count += 1;
         sink(entry)?;
     }
     if count == 0 { Err(Problem::Refused("an export with no records in it".into())) } else { Ok(()) }
