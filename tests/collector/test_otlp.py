@@ -145,6 +145,20 @@ def test_a_batch_that_comes_after_its_job_was_stored_is_the_same_attempt():
 
 
 @pytest.mark.slow
+def test_a_long_stream_goes_on_in_a_new_piece():
+    now = time.time_ns()
+    sent = [request(records([*steps(3, 3 * n), *["x" * 100_000] * 200], now + n * 10**9)) for n in range(8)]
+    with receiving() as (metrics, port, _):
+        for message in sent:
+            send(port, message)
+            time.sleep(0.5)
+        send(port, sent[2])
+        send(port, request(records(traceback(0, OOM), now + 9 * 10**9)))
+        assert until(lambda: verdicts(metrics)) == [("train", "gpu_oom", "train-worker-0")]
+        assert (scrape(metrics)("followed_files"), scrape(metrics)("otlp_repeated_lines_total")) == (2, 203)
+
+
+@pytest.mark.slow
 def test_opentelemetrys_own_exporter():
     with receiving() as (metrics, port, _):
         labels = {"k8s.pod.name": "llm-worker-3", "k8s.node.name": "b", "k8s.namespace.name": "ml"}

@@ -7,7 +7,7 @@ import zlib
 from typing import NamedTuple
 
 from ddptrace.errors import Error
-from ddptrace.jobs import attachments, pod_names
+from ddptrace.jobs import attachments
 from ddptrace.jobs.names import Name, is_likely_id
 
 
@@ -36,7 +36,7 @@ def job_of(name: Name) -> str:
         return name.job_id
     if pod := name.pod:
         # A name does not show where its job's ends, but all of one job's begin with the same word.
-        return f"{pod.namespace}/{(pod.job or pod_names.job_of(pod.name) or '').partition('-')[0]}"
+        return f"{pod.namespace}/{pod.likely_job.partition('-')[0]}"
     in_folder = attachments.ids_in(Name(name.folder, "", "", None, None))
     own = name.job_id if name.job_id and not name.has_small_id else None
     return own or next(filter(is_likely_id, reversed(in_folder)), str(name.folder))

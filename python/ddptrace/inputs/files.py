@@ -70,6 +70,12 @@ class Input:
     def label(self) -> str:
         return as_text(self.given or self.path)
 
+    @property
+    def export_label(self) -> str:
+        """Of an export's stream. Its labels follow the path of the export, which may itself be in an archive."""
+        file = self.file.label
+        return file + self.label.removeprefix(file).partition("/@")[0]
+
 
 def as_text(name: str) -> str:
     """A path or an argument as valid Unicode, read as UTF-8 whatever the locale."""

@@ -10,12 +10,11 @@ from typing import Any, Literal, NamedTuple
 
 from ddptrace import _core
 from ddptrace.catalogue import DUMP, EXCEPTION, STACK, UNKNOWN_ERROR, Catalogue, Signature
-from ddptrace.inputs import owners
-from ddptrace.inputs.dumps import USUAL_PREFIXES, Dump, parse_name
+from ddptrace.inputs import owners, problems
+from ddptrace.inputs.dumps import Dump, parse_name
 from ddptrace.inputs.files import Input
 from ddptrace.inputs.series import Series, Stamp, stamp
 from ddptrace.inputs.stacks import telling_thread
-from ddptrace.wording import phrases
 from ddptrace.wording.messages import Messages
 from ddptrace.wording.patterns import lazy
 
@@ -198,7 +197,7 @@ class Source:
 
     @property
     def cited_as(self) -> str:
-        return _cited_as(self.input, is_exported=self.is_exported)
+        return self.input.export_label if self.is_exported else self.input.label
 
     def cited_line(self, line: int) -> int:
         core = self.series.core if self.is_exported else None
@@ -273,7 +272,7 @@ class Scan:
         self.catalogue = catalogue
         self.core = core
         found = self.core.sources(catalogue.parts)
-        _note_ruined_dumps(inputs, found)
+        problems.note_ruined_dumps(inputs, found)
         damaged = {
             it.file.path
             for it, raw in zip(inputs, found, strict=True)
@@ -285,7 +284,7 @@ class Scan:
             if not raw["problem"] or raw["bytes"]
         ]
         """Those that could be read, at least in part."""
-        _report_problems(inputs, found, messages)
+        problems.report(inputs, found, messages)
 
     def _source(self, number: int, raw: dict[str, Any], *, is_whole: bool) -> Source:
         processes = [
@@ -362,46 +361,5 @@ class Scan:
         return self.core.excerpts(self.runner, places, at_hand=at_hand) if places else []
 
 
-def _cited_as(found: Input, *, is_exported: bool) -> str:
-    """A stream's labels follow the path of its export, which may itself be in an archive."""
-    if not (is_exported and found.archive):
-        return found.label
-    return found.archive.label + found.label.removeprefix(found.archive.label).partition("/@")[0]
-
-
 def _mark(raw: dict[str, int]) -> Mark:
     return raw["length"], raw["digest"]
-
-
-def _note_ruined_dumps(inputs: Sequence[Input], found: list[dict[str, Any]]) -> None:
-    """A rank that is killed as it writes its dump leaves a file that only its name shows to be one."""
-    names = [parse_name(it.label) for it in inputs]
-    prefixes = {name[0] for name, raw in zip(names, found, strict=True) if name and raw["dump"]}
-    for name, raw in zip(names, found, strict=True):
-        is_sibling = name and (name[0] in prefixes or name[0].endswith(USUAL_PREFIXES))
-        is_readable = not raw["problem"] or raw["problem"]["kind"] == "binary"
-        if is_sibling and is_readable and not (raw["dump"] or raw["processes"] or raw["events"]):
-            damage = "it is cut short or corrupt" if raw["bytes"] or raw["problem"] else "it is empty"
-            raw |= {
-                "problem": None,
-                "dump": {"damage": damage, "groups": {}, "calls": [], "pending": None, "last": None},
-            }
-
-
-def _report_problems(inputs: Sequence[Input], read: Sequence[dict[str, Any]], messages: Messages) -> None:
-    skipped, barren = list[Input](), False
-    causes = {it: raw["problem"] for it, raw in zip(inputs, read, strict=True) if raw["problem"]}
-    exported = {it for it, raw in zip(inputs, read, strict=True) if raw["is_exported"]}
-    failures = {(it.path, problem["cause"]) for it, problem in causes.items()}
-    for found, problem in causes.items():
-        if problem["kind"] in ("binary", "barren") and not found.named:
-            skipped.append(found)
-            barren |= problem["kind"] == "barren"
-        elif not (found.archive and (found.archive.path, problem["cause"]) in failures):
-            listed = messages.warnings if problem["kind"] == "truncated" else messages.errors
-            listed.append(f"{_cited_as(found, is_exported=found in exported)}: {problem['cause']}")
-    if skipped:
-        what = "binary, or an archive with no log near its start" if barren else "binary, not a log"
-        hint = " (a named archive is searched to its end)" * barren
-        listed = messages.errors if len(skipped) == len(inputs) else messages.notes
-        listed.append(f"{phrases.first_of([it.label for it in skipped])}: {what}; skipped{hint}")

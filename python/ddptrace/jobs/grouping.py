@@ -12,7 +12,7 @@ from itertools import product
 from pathlib import Path
 
 from ddptrace.inputs.scan import Event, Source
-from ddptrace.jobs import attachments, copies, ids, names, pod_names, pods
+from ddptrace.jobs import attachments, copies, ids, names, pods
 from ddptrace.jobs.names import Name
 from ddptrace.jobs.sets import Sets
 
@@ -115,9 +115,7 @@ def clues(source: Source, name: Name) -> Iterator[Hashable]:
     """What `group` could join another file to this one by."""
     yield from _name_keys(replace(name, kin=None))
     if name.pod:
-        yield pods.key(
-            replace(name.pod, job=name.pod.job or pod_names.job_of(name.pod.name) or name.pod.name)
-        )
+        yield pods.key(replace(name.pod, job=name.pod.likely_job))
     yield from (("pod", it) for it in ({name.pod.name} if name.pod else pods.prefixed(source)) if it)
     if name.job_id:
         yield "id", name.folder, name.job_id, name.family

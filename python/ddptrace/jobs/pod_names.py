@@ -52,6 +52,11 @@ class Pod:
         """Whether no other pod has its slot at the same time."""
         return self.slot != self.job and bool(re.search(r"-(\d+|head|launcher)$", self.slot))
 
+    @property
+    def likely_job(self) -> str:
+        """By this pod alone."""
+        return self.job or job_of(self.name) or self.name
+
     def may_be(self, other: Pod) -> bool:
         pairs = ((self.namespace, other.namespace), (self.uid, other.uid))
         return self.name == other.name and all(one == two or not (one and two) for one, two in pairs)
