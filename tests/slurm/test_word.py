@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 import ddptrace
+from ddptrace.model import Allocation
 from ddptrace.schedulers import commands
+from ddptrace.schedulers.slurm import _Record, _runs
 from logs import write
 from stores import ingest
 from torch_logs import BUG, DONE, OOM, PEER_CLOSED, timeouts, traceback
@@ -322,3 +324,14 @@ def test_misuse_is_explained(cli, monkeypatch, arguments, words):
     monkeypatch.delenv("SLURM_JOB_ID", raising=False)
     done = cli(*arguments)
     assert (done.returncode, words in done.err) == (2, True), done.err
+
+
+@pytest.mark.parametrize("accounted", ["RUNNING", "FAILED"])
+def test_the_controller_gives_the_gpus_that_the_accounting_lacks(accounted):
+    start = datetime(2026, 1, 5, tzinfo=timezone.utc)
+    runs = [
+        Allocation(accounted, nodes="n1", started_at=start),
+        Allocation("RUNNING", gpus=4, nodes="n1", started_at=start),
+    ]
+    (run,) = _runs([_Record("7", "7", 0, "c", start, it) for it in runs], is_queued=True)
+    assert (run.state, run.gpus) == (accounted, 4)

@@ -14,6 +14,7 @@ from conftest import COMMAND
 from ddptrace import _core
 from ddptrace.simulate import fleet, simulate
 from ddptrace.store.compaction import compact
+from ddptrace.store.retention import Ages
 from ddptrace.store.writer import Writer
 from logs import STEP, append, calls, init, job, write
 from stores import assert_plain_readers_agree, attempts, contents, cut_stores, ingest, plain_contents
@@ -70,7 +71,7 @@ def test_a_plain_reader_never_counts_wrongly_while_the_store_is_written(monkeypa
             append(log, "more")
             ingest(log, logs[number % 3], force=True)
             if number % 5 == 4:
-                compact("store", None, purge=False)
+                compact("store", Ages(), purge=False)
     finally:
         is_done.set()
         reader.join()

@@ -239,9 +239,9 @@ def _runs(records: list[_Record], *, is_queued: bool) -> list[Allocation]:
     listed = [it.run for it in own[: len(own) - is_queued] if it.run.nodes and it.run.started_at]
     runs, current = fields.without_resizings(listed), own[-1].run
     if is_queued and runs and runs[-1].started_at == current.started_at and current.state != "PENDING":
-        # The controller leaves out a node that the run has lost.
-        current = replace(current, nodes=runs[-1].nodes, gpus=runs[-1].gpus)
-        runs[-1] = runs[-1] if runs[-1].has_ended else current
+        # The controller leaves out a node that the run has lost, and the accounting may not have its GPUs.
+        known = runs[-1] if runs[-1].has_ended else current
+        runs[-1] = replace(known, nodes=runs[-1].nodes, gpus=runs[-1].gpus or current.gpus)
     elif is_queued:
         # The last run in the accounting is over, whether or not that knows it yet.
         runs = [it if it.has_ended else replace(it, state="COMPLETING") for it in runs]
