@@ -42,7 +42,8 @@ def waves(found: Sequence[Input], engine: Engine, threads: int) -> list[list[Wor
     others: dict[Hashable, WorkUnit] = defaultdict(list)
     for it, name in names.items():
         job_id = name.job_id or next((number for number in attachments.ids_in(name) if number in ids), None)
-        job_id = job_id or (name.pod and f"{name.pod.namespace}/{name.pod.likely_job}")
+        if name.pod and not job_id:
+            job_id = f"{name.pod.namespace}/{name.pod.likely_job}"
         (named[job_id] if job_id else others[name.folder]).append(it)
     return [list(_batched(list(units.values()), threads)) for units in (named, others)]
 
