@@ -30,12 +30,12 @@ class Settings:
 @dataclass(frozen=True)
 class Otlp:
     listen: str
-    token_file: Path | None = None
-    is_open: bool = False
+    token_file: Path | None
+    is_open: bool
     """Whether to go without a token beyond loopback."""
-    certificate: Path | None = None
-    key: Path | None = None
-    job_attribute: str | None = None
-    most_streams: int = 20_000
-    spool_bytes: int = 10 << 30
-    spool_keep: float = 3 * 86_400
+    certificate: Path | None
+    key: Path | None
+    job_attribute: str | None
+    most_streams: int
+    spool_bytes: int
+    spool_keep: float

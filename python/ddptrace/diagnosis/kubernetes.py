@@ -135,9 +135,9 @@ def _placements(attempt: Attempt) -> Iterator[tuple[str, str]]:
     yield from ((name, "") for run in attempt.runs for name in pods.prefixed(run.source))
 
 
-def blaming_nodes(report: Report, attempt: Attempt) -> Report:
+def blaming_nodes(report: Report, placed: dict[str, str]) -> Report:
     """Only what is acted on changes. The words and the evidence keep the log's own names."""
-    known, verdict = {name: node for name, node in nodes(attempt).items() if node}, report.verdict
+    known, verdict = {name: node for name, node in placed.items() if node}, report.verdict
     if not known:
         return report
     moved = sorted(known.keys() & {it.host for it in verdict.culprits if it.host})
@@ -156,9 +156,9 @@ def blaming_nodes(report: Report, attempt: Attempt) -> Report:
     return replace(report, verdict=verdict, findings=tuple(findings))
 
 
-def excluding_nodes(report: Report, attempt: Attempt) -> Report:
+def excluding_nodes(report: Report, known: dict[str, str]) -> Report:
     verdict = report.verdict
-    if not (verdict.exclude_hosts and (known := nodes(attempt))):
+    if not (verdict.exclude_hosts and known):
         return report
     unplaced = [it for it in verdict.exclude_hosts if known.get(it) == ""]
     hosts = sorted({known.get(it, it) for it in verdict.exclude_hosts} - {""})

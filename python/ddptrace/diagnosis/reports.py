@@ -75,11 +75,12 @@ def diagnose(
             )
         span = evidence.times.span(report.verdict.cause, report.state)
         attempt = evidence.log.attempt
-        report = kubernetes.blaming_nodes(report, attempt)
+        nodes = kubernetes.nodes(attempt)
+        report = kubernetes.blaming_nodes(report, nodes)
         if run:
             span = scheduler.spanned(span, run, is_first=is_first, is_last=is_last)
             report = scheduler.settled(report, span, run, is_last=is_last, cited=kubernetes.cited(attempt))
-        report = kubernetes.excluding_nodes(report, attempt)
+        report = kubernetes.excluding_nodes(report, nodes)
         # A launcher that restarts its workers does not repeat its banner.
         reports.append(replace(report, gpus=reports[-1].gpus) if reports and not report.gpus else report)
         spans.append(span)

@@ -66,11 +66,11 @@ def _follows(before: Pod, earlier: Log, pod: Pod, log: Log) -> bool:
         return any(one and two and one != two for one, two in pairs)
     last = earlier[-1].runs[-1]
     began, ended, begins = start([last]), time_at(last.source, last.end), start(log[0].runs)
-    has_failed = any(is_end_of_run(it) or it.is_top_level for it in last.events)
+    has_ended = any(map(is_end_of_run, last.events))
     if not (began and ended and begins):
         return pod.is_indexed
     # A pod may still be shutting down when its replacement starts.
-    return begins > (began + ended) / 2 if pod.is_indexed else has_failed and begins > ended
+    return begins > (began + ended) / 2 if pod.is_indexed else has_ended and begins > ended
 
 
 def nearest(part: Attempt, attempts: Sequence[Attempt]) -> int | None:
