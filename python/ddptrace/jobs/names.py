@@ -122,7 +122,7 @@ def _labelled(
         given = _parse(source, folder, file, job_from)
         fields = {it: labels[it] for it in ("namespace", "job", "group", "node", "uid", "container", "run")}
         job_id = given.job_id if given.basis == "given" else None
-        own = Pod(pod, home=home, **fields)
+        own = Pod(pod, home=home, is_job_guessed=False, **fields)
         return Name(folder, file, pod or own.job, job_id, "given" if job_id else None, pod=own)
     job, host = labels["job"], None
     if file != _OUTPUT or stream.endswith((".out", ".err", ".log")):
