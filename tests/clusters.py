@@ -31,7 +31,18 @@ def running(first_id, *, has_epilog=True):
         shutil.copy(EXAMPLES / TRAIN, cluster.work)
         for name in ("PATH", "SLURM_CONF"):
             patch.setenv(name, cluster.environment[name])
-        yield cluster
+        try:
+            yield cluster
+        except BaseException:
+            show(cluster)
+            raise
+
+
+def show(cluster):
+    """The cluster's folder is deleted, so a test that fails prints what would explain it."""
+    for path in [cluster.folder / "slurmctld.log", *sorted(cluster.work.glob("*.out"))[-5:]]:
+        if path.is_file() and not path.is_symlink():
+            print(f"==> {path.name}", *path.read_text(errors="replace").splitlines()[-15:], sep="\n")
 
 
 def ended(cluster, job, runs=1):

@@ -272,6 +272,13 @@ def test_requeue_acts_on_the_verdict(slurm):
             ["FAILED"],
             "does not show why",
         ),
+        "only an exit": (
+            slurm.submit(
+                "srun -K --ntasks=2 sh -c 'sleep $((9 - 8 * SLURM_PROCID)); exit 1'; ddptrace requeue --act"
+            ),
+            ["FAILED"],
+            "nothing shows that",
+        ),
         "stopped early": (
             slurm.submit(f"TOTAL_STEPS=90 timeout 5 {TRAIN}; ddptrace requeue --act --status 0", "--time=2"),
             ["COMPLETED"],

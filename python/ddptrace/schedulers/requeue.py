@@ -57,7 +57,12 @@ def decide(report: Report, reached: list[int], most_attempts: int, status: int |
     if verdict.cause == "none":
         return Decision(False, "the log does not show why it ended" if status else "the log shows no failure")
     if verdict.action not in ("requeue", "exclude"):
-        return Decision(False, f"another attempt would not mend this ({verdict.cause})")
+        doubt = (
+            "nothing shows that another attempt would"
+            if verdict.confidence == "low"
+            else "another attempt would not"
+        )
+        return Decision(False, f"{doubt} mend this ({verdict.cause})")
     if verdict.cause == "scheduler_kill" and not (is_timed_out(report) or verdict.culprits):
         return Decision(False, "Slurm stopped its step, and names no fault")
     if is_timed_out(report) and not (report.progress and report.progress.reached_step is not None):
