@@ -111,6 +111,24 @@ fn line() -> impl Strategy<Value = String> {
     prop_oneof![2 => whole(), 1 => damaged]
 }
 
+/// The same line comes again and again, so that its damaged copies meet a stencil.
+#[test]
+fn a_change_to_any_byte_of_a_known_line_is_noticed() {
+    for prefix in ["", "[2026-01-05 10:00:00.413] "] {
+        let whole = format!(
+            "{prefix}gpu-node-0001:4100:4200 [3] NCCL INFO AllGather: opCount 1f sendbuff 0x7f07d2b2b700 recvbuff \
+             0x342eff7200 count 126072001 datatype 9 op 0 root 0 comm 0x55d22da29e00 [nranks=4] stream 0x55d22da31840"
+        );
+        let mut lines = vec![whole.clone(); 3];
+        for at in 0..whole.len() {
+            for byte in ['/', '7', ':', 'F', '`', 'c', 'g', ' '] {
+                lines.extend([format!("{}{byte}{}", &whole[..at], &whole[at + 1..]), whole.clone()]);
+            }
+        }
+        assert_eq!(by_scanner(&lines), by_reference(&lines));
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { failure_persistence: None, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 

@@ -7,6 +7,8 @@ pub const REACH: usize = 512;
 /// Room for the longest stretch that is read: the marker to the end of the count, and a vector more.
 const WINDOW: usize = 160;
 const OFFSET_MASK: usize = 127;
+pub const BLOCK: usize = 64;
+const VECTORS_OF_A_BLOCK: [usize; 4] = [0, 16, 32, 48];
 
 #[inline]
 fn vector(text: &[u8], at: usize) -> u8x16 {
@@ -83,21 +85,53 @@ pub fn begins_within(text: &[u8], lowest: &[u8], spans: &[u8]) -> bool {
         && is_zero(blocks.fold(u8x16::ZERO, |all, ((it, low), span)| all | excess(it, low, span)))
 }
 
-/// The offset of the first newline from 64 to 95 bytes into `text`, where a record's tail mostly ends.
+/// For each byte of a block, the lowest value that it may have and how far above that it may be.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub struct Bounds([u8; BLOCK], [u8; BLOCK]);
+
+impl Bounds {
+    pub const ANY: Self = Self([0; BLOCK], [u8::MAX; BLOCK]);
+
+    pub fn set(&mut self, at: usize, lowest: u8, highest: u8) {
+        (self.0[at], self.1[at]) = (lowest, highest - lowest);
+    }
+}
+
 #[inline]
-pub fn usual_end(text: &[u8]) -> Option<usize> {
-    let block: &[u8; 96] = text.first_chunk()?;
-    let ends = |at| vector(block, at).simd_eq(u8x16::splat(b'\n')).to_bitmask();
-    Some(64 + std::num::NonZero::new(ends(64) | ends(80) << 16)?.trailing_zeros() as usize)
+pub fn is_within(blocks: &[[u8; BLOCK]], bounds: &[Bounds]) -> bool {
+    let mut excess = u8x16::ZERO;
+    for (block, Bounds(lowest, spans)) in blocks.iter().zip(bounds) {
+        for at in VECTORS_OF_A_BLOCK {
+            excess |= (vector(block, at) - vector(lowest, at)).saturating_sub(vector(spans, at));
+        }
+    }
+    excess.simd_eq(u8x16::ZERO).all()
+}
+
+/// Whether no byte lies between `9` and `a`. Bounds alone would take those for hexadecimal digits.
+#[inline]
+pub fn has_none_between_hex_digits(block: &[u8; BLOCK]) -> bool {
+    let distances = VECTORS_OF_A_BLOCK.map(|at| vector(block, at) - u8x16::splat(b':'));
+    let (least, bound) =
+        (distances.into_iter().fold(u8x16::splat(u8::MAX), u8x16::min), u8x16::splat(b'a' - b':'));
+    least.min(bound).simd_eq(bound).all()
+}
+
+#[inline]
+pub fn newline(block: &[u8; BLOCK]) -> Option<usize> {
+    let ends = |at| u64::from(vector(block, at).simd_eq(u8x16::splat(b'\n')).to_bitmask()) << at;
+    let all = VECTORS_OF_A_BLOCK.into_iter().fold(0, |all, at| all | ends(at));
+    Some(std::num::NonZero::new(all)?.trailing_zeros() as usize)
 }
 
 /// The first `: o` on the first line. `None` also if `text` ends soon after the line begins.
-#[inline]
+#[inline(always)]
 pub fn find_marker(text: &[u8]) -> Option<usize> {
     for start in (0..REACH).step_by(64) {
         let block: &[u8; 66] = text.get(start..)?.first_chunk()?;
         let (mut markers, mut ends) = (0u64, 0u64);
-        for at in [0, 16, 32, 48] {
+        for at in VECTORS_OF_A_BLOCK {
             let here = vector(block, at);
             let is_marker =
                 here.simd_eq(u8x16::splat(b':')) & vector(block, at + 2).simd_eq(u8x16::splat(b'o'));
@@ -154,42 +188,12 @@ impl<'a> Window<'a> {
         digits(vector(self.bytes, self.offset()), is_hex).to_bitmask().trailing_ones() as usize
     }
 
-    /// The next one to eight bytes, moved to the end of a word.
+    /// Passes up to `most` digits, and returns how many.
     #[inline]
-    fn take(&mut self, length: usize) -> u64 {
-        let word = u64::from_le_bytes(self.bytes[self.offset()..].first_chunk().copied().unwrap_or_default());
+    pub fn number(&mut self, is_hex: bool, most: usize) -> Option<u8> {
+        let length = Some(self.digits(is_hex)).filter(|length| (1..=most).contains(length))?;
         self.at += length;
-        word << (64 - 8 * length)
-    }
-
-    /// Up to eight digits.
-    #[inline]
-    pub fn hex(&mut self) -> Option<u64> {
-        let length = Some(self.digits(true)).filter(|length| (1..=8).contains(length))?;
-        let word = self.take(length);
-        let nibbles = (word & 0x0f0f_0f0f_0f0f_0f0f) + 9 * (word >> 6 & 0x0101_0101_0101_0101);
-        Some(join_digits(nibbles, 16))
-    }
-
-    /// Up to fifteen digits.
-    #[inline]
-    pub fn decimal(&mut self) -> Option<u64> {
-        let length = Some(self.digits(false)).filter(|length| (1..16).contains(length))?;
-        let mut part = |length| join_digits(self.take(length) & 0x0f0f_0f0f_0f0f_0f0f, 10);
-        Some(if length <= 8 { part(length) } else { part(length - 8) * 100_000_000 + part(8) })
-    }
-
-    /// Passes two buffers of twelve digits, as a GPU's are. At fixed offsets no step waits for the one before.
-    #[inline]
-    pub fn usual_buffers(&mut self) -> Option<()> {
-        const USUAL: &[u8; 55] = b" sendbuff 0x............ recvbuff 0x............ count ";
-        let found: &[u8; 55] = self.bytes[self.offset()..].first_chunk()?;
-        let fits = |at: usize| {
-            let (ours, theirs) = (vector(found, at), vector(USUAL, at));
-            let is_digit = theirs.simd_eq(u8x16::splat(b'.'));
-            (is_digit & digits(ours, true)) | (!is_digit & ours.simd_eq(theirs))
-        };
-        ((fits(0) & fits(16) & fits(32) & fits(39)).to_bitmask() == 0xffff).then(|| self.at += USUAL.len())
+        Some(length as u8)
     }
 
     #[inline]
@@ -201,6 +205,27 @@ impl<'a> Window<'a> {
         self.at += length;
         (length > 0).then_some(())
     }
+}
+
+/// One to eight bytes from `at`, moved to the end of a word.
+#[inline]
+fn word(text: &[u8], at: usize, length: u8) -> u64 {
+    u64::from_le_bytes(text[at..].first_chunk().copied().unwrap_or_default()) << (64 - 8 * length)
+}
+
+/// The value of one to eight hexadecimal digits.
+#[inline]
+pub fn hex(text: &[u8], at: usize, length: u8) -> u64 {
+    let word = word(text, at, length);
+    join_digits((word & 0x0f0f_0f0f_0f0f_0f0f) + 9 * (word >> 6 & 0x0101_0101_0101_0101), 16)
+}
+
+/// The value of one to sixteen decimal digits, which end at least sixteen bytes into `text`.
+#[inline(always)]
+pub fn decimal(text: &[u8], at: usize, length: u8) -> u64 {
+    let bytes = text[..at + usize::from(length)].last_chunk().copied().unwrap_or_default();
+    let digits = u128::from_le_bytes(bytes) & u128::from_le_bytes([0x0f; 16]) << (128 - 8 * length);
+    join_digits(digits as u64, 10) * 100_000_000 + join_digits((digits >> 64) as u64, 10)
 }
 
 /// Eight digits, one to a byte and the most significant first, as a number.

@@ -16,6 +16,7 @@ mod raw_text;
 mod reading;
 mod repair;
 mod scanner;
+mod stencils;
 mod tail;
 mod templates;
 

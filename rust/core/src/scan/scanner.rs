@@ -11,7 +11,8 @@ use memchr::{memchr, memchr_iter};
 use super::call_times::CallTimes;
 use super::chunk_scan::{ChunkScan, Class, Milestone, NOBODY, RawTrack, TrackKey, WriterId};
 use super::layouts::Layouts;
-use super::templates::{Match, Meaning, Templates};
+use super::stencils::Meaning;
+use super::templates::{Match, Templates};
 use crate::blocks::{Entry, Spill, Track, TrackBuilder};
 use crate::events::{Catalogue, MEMORY, Matcher, NUL_RUN, Need, Observer, Position};
 use crate::limits::Limit;
@@ -58,6 +59,7 @@ pub struct Scanner<'a> {
     chunk: ChunkScan,
     builders: Vec<TrackBuilder>,
     templates: Templates,
+    matches: Vec<Match>,
     layouts: Layouts,
     series: SeriesBuilder,
     minute: LastMinute,
@@ -77,6 +79,7 @@ impl<'a> Scanner<'a> {
             chunk: ChunkScan::default(),
             builders: Vec::new(),
             templates: Templates::default(),
+            matches: Vec::new(),
             layouts: Layouts::default(),
             series: SeriesBuilder::default(),
             minute: LastMinute::default(),
@@ -189,14 +192,19 @@ impl<'a> Scanner<'a> {
     /// Takes the lines that fit a template, and returns the text from the first that does not.
     fn take_known<'text>(&mut self, mut text: &'text [u8]) -> &'text [u8] {
         let (catalogue, before) = (self.catalogue, text.len());
-        while let Some(Match { meaning, op_count, time, length }) =
-            self.templates.recognise(text, |prefix| self.times.read(prefix, catalogue))
-        {
-            self.written_by(meaning.writer);
-            self.push(meaning, op_count, time);
-            self.place = self.place.plus(1);
-            text = &text[length..];
+        let (mut matches, mut goes_on) = (std::mem::take(&mut self.matches), true);
+        while goes_on {
+            goes_on =
+                self.templates.recognise(text, |prefix| self.times.read(prefix, catalogue), &mut matches);
+            for Match { mut meaning, count, op_count, time, length } in matches.drain(..) {
+                meaning.call.count = count;
+                self.written_by(meaning.writer);
+                self.push(meaning, op_count, time);
+                self.place = self.place.plus(1);
+                text = &text[length..];
+            }
         }
+        self.matches = matches;
         if text.len() < before {
             self.observer.interrupt();
         }

@@ -5,33 +5,39 @@
 
 use hashbrown::HashTable;
 
-use super::chunk_scan::WriterId;
-use crate::parse::call::{Call, mix};
+use super::stencils::{Fields, Meaning, Outline, Stencil, Stencils};
+use crate::parse::call::mix;
 use crate::parse::envelope::is_host_byte;
 use crate::parse::record::MARKER;
 use crate::parse::wide::{self, Window};
 
 /// When this many are known, all are forgotten.
 const CAPACITY: usize = 1 << 18;
+const BATCH: usize = 32;
 /// How much is hashed before the marker: enough to tell threads apart, too little to reach a timestamp.
 const HASHED_HEAD: usize = 32;
 /// How much is hashed after the count: past the communicator's pointer, and within even the shortest tail.
 const HASHED_TAIL: usize = 48;
 
-/// What a known line means, but for the fields that vary.
-#[derive(Clone, Copy, Debug)]
-pub struct Meaning {
-    pub call: Call,
-    pub writer: WriterId,
-    pub track: usize,
-}
-
 pub struct Match {
     pub meaning: Meaning,
+    pub count: u64,
     pub op_count: u64,
     pub time: i64,
     /// Of the line, with its newline.
     pub length: usize,
+}
+
+/// Returns whether it did. An empty collective belongs to another track.
+#[inline(always)]
+fn add(found: &mut Vec<Match>, line: &[u8], fields: &Fields, meaning: &Meaning, time: i64) -> bool {
+    let op_count = wide::hex(line, usize::from(fields.marker) + MARKER.len(), fields.op_count_digits);
+    let count = wide::decimal(line, fields.count.into(), fields.count_digits);
+    if count == 0 && meaning.call.op.is_collective() {
+        return false;
+    }
+    found.push(Match { meaning: *meaning, count, op_count, time, length: line.len() });
+    true
 }
 
 struct Template {
@@ -58,6 +64,9 @@ impl Template {
 pub struct Templates {
     table: HashTable<Template>,
     text: Vec<u8>,
+    stencils: Stencils,
+    /// Those that are being recognised.
+    lines: Vec<(Outline, Option<u32>)>,
 }
 
 #[inline]
@@ -88,7 +97,7 @@ impl Templates {
             self.table.clear();
             self.text.clear();
         }
-        let Self { table, text } = self;
+        let Self { table, text, .. } = self;
         let same = |known: &Template| {
             let (known_head, known_tail) = known.parts(text);
             known_head[known_head.len() - usize::from(known.envelope)..] == head[head.len() - envelope..]
@@ -113,26 +122,78 @@ impl Templates {
         }
     }
 
-    /// The first line of `text`, if it fits a template. `read` gives the time in a prefix, or `None` if the prefix
-    /// cannot be passed over.
-    #[inline]
-    pub fn recognise(&self, text: &[u8], mut read: impl FnMut(&[u8]) -> Option<i64>) -> Option<Match> {
-        let (head, rest) = text.split_at(wide::find_marker(text)?);
+    /// Adds the first few lines of `text`, as far as they fit a template. `read` gives the time in a prefix, or `None`
+    /// if the prefix cannot be passed over. Returns whether the next line may fit too.
+    ///
+    /// Each step is taken for all the lines before the next, so that the processor works on several at once.
+    #[inline(never)]
+    pub fn recognise(
+        &mut self,
+        mut text: &[u8],
+        mut read: impl FnMut(&[u8]) -> Option<i64>,
+        found: &mut Vec<Match>,
+    ) -> bool {
+        self.stencils.renew();
+        self.lines.clear();
+        let Some(usual_marker) = wide::find_marker(text) else { return false };
+        let (mut rest, mut marker) = (text, Some(usual_marker));
+        while let Some(outline) = marker.and_then(|it| Outline::new(rest, it, usual_marker)) {
+            self.lines.push((outline, None));
+            if self.lines.len() == BATCH {
+                break;
+            }
+            rest = &rest[outline.length..];
+            marker = wide::find_marker(rest);
+        }
+        if self.lines.is_empty() {
+            return self.fit(text, None, read, found).is_some();
+        }
+        self.lines.iter_mut().for_each(|it| it.1 = self.stencils.find(it.0));
+        for at in 0..self.lines.len() {
+            let (outline @ Outline { length, .. }, number) = self.lines[at];
+            if let Some(Stencil { fields, meaning, .. }) =
+                number.and_then(|it| self.stencils.fitted(text, it, length))
+            {
+                let time =
+                    if fields.timed_prefix > 0 { read(&text[..fields.timed_prefix.into()]) } else { Some(0) };
+                if !time.is_some_and(|time| add(found, &text[..length], fields, meaning, time)) {
+                    return false;
+                }
+            } else {
+                let fitted = self.fit(text, Some(outline), &mut read, found);
+                if fitted != Some(length) {
+                    return fitted.is_some();
+                }
+            }
+            text = &text[length..];
+        }
+        marker.is_some()
+    }
+
+    /// Adds the first line, and returns its length.
+    #[inline(never)]
+    fn fit(
+        &mut self,
+        text: &[u8],
+        outline: Option<Outline>,
+        mut read: impl FnMut(&[u8]) -> Option<i64>,
+        found: &mut Vec<Match>,
+    ) -> Option<usize> {
+        let marker = wide::find_marker(text)?;
+        let (head, rest) = text.split_at(marker);
         let mut window = Window::new(rest)?;
         window.literal(MARKER)?;
-        let op_count = window.hex()?;
-        if window.usual_buffers().is_none() {
-            window.literal(b" sendbuff ")?;
+        let op_count_digits = window.number(true, 8)?;
+        window.literal(b" sendbuff ")?;
+        window.pointer()?;
+        window.literal(b" recvbuff ")?;
+        window.pointer()?;
+        if window.literal(b" count ").is_none() {
+            window.literal(b" acc ")?;
             window.pointer()?;
-            window.literal(b" recvbuff ")?;
-            window.pointer()?;
-            if window.literal(b" count ").is_none() {
-                window.literal(b" acc ")?;
-                window.pointer()?;
-                window.literal(b" count ")?;
-            }
+            window.literal(b" count ")?;
         }
-        let count = window.decimal()?;
+        let (count, count_digits) = ((marker + window.offset()) as u16, window.number(false, 15)?);
         let tail = &rest[window.offset()..];
         let mut time = 0;
         let fits = |known: &Template| {
@@ -144,18 +205,13 @@ impl Templates {
                         .is_some())
         };
         let known = self.table.find(hash(head, tail.first_chunk()?), fits)?;
-        // An empty collective belongs to another track.
-        if count == 0 && known.meaning.call.op.is_collective() {
-            return None;
+        let length = marker + window.offset() + usize::from(known.tail);
+        let timed_prefix = if known.is_timed || time != 0 { marker as u16 - known.envelope } else { 0 };
+        let fields = Fields { marker: marker as u16, op_count_digits, count, count_digits, timed_prefix };
+        if let Some(outline) = outline.filter(|it| it.length == length) {
+            self.stencils.learn(text, outline, fields, known.meaning);
         }
-        let meaning = Meaning { call: Call { count, ..known.meaning.call }, ..known.meaning };
-        // Both are the same length. With this one, the next line need not wait for the look-up.
-        let stated = usize::from(known.tail);
-        let length = match wide::usual_end(tail) {
-            Some(end) if end + 1 == std::hint::black_box(stated) => end + 1,
-            _ => std::hint::black_box(stated),
-        };
-        Some(Match { meaning, op_count, time, length: head.len() + window.offset() + length })
+        add(found, &text[..length], &fields, &known.meaning, time).then_some(length)
     }
 }
 
