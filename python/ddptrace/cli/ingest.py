@@ -55,14 +55,14 @@ def ingest(options: Namespace) -> int:
       ddptrace ingest --slurm --since 1d
       ddptrace ingest /logs/ --store history --cluster east --no-collectives
     """
-    from ddptrace.fleet import pages
-
     diagnose.check_input(options)
     if options.since and options.slurm is None:
         raise Error("--since goes with --slurm")
     if options.textfile:
         files.check(options.textfile, "metrics file")
     if options.report_dir:
+        from ddptrace.fleet import pages
+
         pages.check(options.report_dir)
     if options.scheduler:
         console.quieten_libraries()

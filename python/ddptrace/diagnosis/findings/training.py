@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from statistics import median
 
 from ddptrace.diagnosis.evidence import AttemptEvidence
 from ddptrace.diagnosis.wording import steps
@@ -70,6 +69,9 @@ def slowdown(evidence: AttemptEvidence) -> list[Finding]:
 
 def _slow_stretch(points: Sequence[Point]) -> tuple[int, int, float, float] | None:
     """Where the first begins and ends, and the pace before it and in it."""
+    # A log with no steps should not wait for it to load.
+    from statistics import median
+
     paces = [it.seconds or 0 for it in points]
     for start in range(_FEWEST, len(paces) - _FEWEST + 1):
         if paces[start] < _SLOWER * min(paces[start - 3 : start]):

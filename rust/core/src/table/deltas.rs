@@ -3,32 +3,27 @@
 use std::sync::Arc;
 
 use parquet::basic::Encoding;
-use parquet::column::writer::ColumnWriterImpl;
+use parquet::column::writer::{ColumnCloseResult, ColumnWriterImpl};
 use parquet::data_type::Int64Type;
 use parquet::errors::Result;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::{Encoded, ROW_GROUP, compression};
+use super::{ROW_GROUP, compression};
 
-#[derive(Default)]
-pub struct Deltas {
+pub type Sink = TrackedWrite<Vec<u8>>;
+
+/// It encodes values as they come. A whole row group of them would not stay in the processor's cache.
+pub struct Deltas<'a> {
+    writer: ColumnWriterImpl<'a, Int64Type>,
     values: Vec<i64>,
     /// 1 for a value and 0 for a null.
     levels: Vec<i16>,
 }
 
-impl Deltas {
-    /// A value that is too large for the column becomes null.
-    pub fn extend(&mut self, values: impl Iterator<Item = Option<u64>>) {
-        for value in values.map(|value| i64::try_from(value?).ok()) {
-            self.levels.push(value.is_some().into());
-            self.values.extend(value);
-        }
-    }
-
-    pub fn finish(self, column: ColumnDescPtr) -> Result<Encoded> {
+impl<'a> Deltas<'a> {
+    pub fn new(column: ColumnDescPtr, sink: &'a mut Sink) -> Self {
         let properties = WriterProperties::builder()
             .set_compression(compression())
             .set_dictionary_enabled(false)
@@ -37,11 +32,24 @@ impl Deltas {
             .set_offset_index_disabled(true)
             .set_data_page_row_count_limit(ROW_GROUP)
             .set_write_batch_size(ROW_GROUP / 16);
-        let mut sink = TrackedWrite::new(Vec::new());
-        let pages = Box::new(SerializedPageWriter::new(&mut sink));
-        let mut writer = ColumnWriterImpl::<Int64Type>::new(column, Arc::new(properties.build()), pages);
-        writer.write_batch(&self.values, Some(&self.levels), None)?;
-        let closed = writer.close()?;
-        Ok((sink.into_inner()?.into(), closed))
+        let pages = Box::new(SerializedPageWriter::new(sink));
+        let writer = ColumnWriterImpl::new(column, Arc::new(properties.build()), pages);
+        Self { writer, values: Vec::new(), levels: Vec::new() }
+    }
+
+    /// A value that is too large for the column becomes null.
+    pub fn extend(&mut self, values: impl Iterator<Item = Option<u64>>) -> Result<()> {
+        self.values.clear();
+        self.values.extend(values.map(|it| it.map_or(-1, u64::cast_signed)));
+        self.levels.clear();
+        self.levels.extend(self.values.iter().map(|&it| i16::from(it >= 0)));
+        if self.levels.contains(&0) {
+            self.values.retain(|&it| it >= 0);
+        }
+        self.writer.write_batch(&self.values, Some(&self.levels), None).map(drop)
+    }
+
+    pub fn close(self) -> Result<ColumnCloseResult> {
+        self.writer.close()
     }
 }

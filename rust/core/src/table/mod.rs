@@ -29,7 +29,7 @@ use crate::error::describe;
 use crate::scan::Scan;
 use crate::sequence::Alignment;
 use crate::{Error, Result};
-use rows::{Part, Rows};
+use rows::Part;
 pub use steps::write_steps;
 
 const ROW_GROUP: usize = 1 << 18;
@@ -86,12 +86,8 @@ pub fn write_collectives(
         let schema = writer.schema_descr().clone();
         let encode = |parts: &Vec<Part>| {
             control.check().map_err(|error| ParquetError::External(error.into()))?;
-            let mut rows = Rows::default();
-            for part in parts {
-                rows.extend(part, scan, files);
-                control.advance(part.len() as u64);
-            }
-            rows.finish(&schema)
+            control.advance(parts.iter().map(|it| it.len() as u64).sum());
+            rows::encode(parts, scan, files, &schema)
         };
         // An encoded group is small, so many can wait for their turn.
         for wave in groups.chunks(8 * rayon::current_num_threads()) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use parquet::errors::Result;
 use parquet::schema::types::SchemaDescriptor;
 
-use super::deltas::Deltas;
+use super::deltas::{Deltas, Sink};
 use super::dictionary::Dictionary;
 use super::{Encoded, Labels};
 use crate::blocks::Track;
@@ -64,9 +64,29 @@ impl<'a> Part<'a> {
     }
 }
 
-/// The rows of one row group.
+/// The numbers of the columns `position`, `op_count`, `line` and `time`.
+const RISING: [usize; 4] = [9, 10, 19, 20];
+
+/// The columns of one row group.
+pub fn encode(
+    parts: &[Part],
+    scan: &Scan,
+    files: &BTreeMap<usize, String>,
+    schema: &SchemaDescriptor,
+) -> Result<Vec<Encoded>> {
+    let (mut rows, mut sinks) = (Rows::default(), RISING.map(|it| (it, Sink::new(Vec::new()))));
+    let mut rising = sinks.each_mut().map(|(number, sink)| Deltas::new(schema.column(*number), sink));
+    parts.iter().try_for_each(|part| rows.extend(part, scan, files, &mut rising))?;
+    let (closed, mut columns) = (rising.map(Deltas::close), rows.finish(schema)?);
+    for ((number, sink), closed) in sinks.into_iter().zip(closed) {
+        columns.insert(number, (sink.into_inner()?.into(), closed?));
+    }
+    Ok(columns)
+}
+
+/// All other columns.
 #[derive(Default)]
-pub struct Rows<'a> {
+struct Rows<'a> {
     job_id: Dictionary<&'a str>,
     job_key: Dictionary<&'a str>,
     attempt: Dictionary<i32>,
@@ -76,8 +96,6 @@ pub struct Rows<'a> {
     communicator: Dictionary<&'a str>,
     communicator_rank: Dictionary<i32>,
     nranks: Dictionary<i32>,
-    position: Deltas,
-    op_count: Deltas,
     op: Dictionary<&'a str>,
     count: Dictionary<i64>,
     datatype: Dictionary<&'a str>,
@@ -86,12 +104,16 @@ pub struct Rows<'a> {
     root: Dictionary<i32>,
     peer: Dictionary<i32>,
     file: Dictionary<&'a str>,
-    line: Deltas,
-    time: Deltas,
 }
 
 impl<'a> Rows<'a> {
-    pub fn extend(&mut self, part: &Part<'a>, scan: &'a Scan, files: &'a BTreeMap<usize, String>) {
+    fn extend(
+        &mut self,
+        part: &Part<'a>,
+        scan: &'a Scan,
+        files: &'a BTreeMap<usize, String>,
+        [positions, op_counts, lines, times]: &mut [Deltas; 4],
+    ) -> Result<()> {
         let Part { labels, number, member, class, mut start, .. } = *part;
         let (small, large) = (|value: u32| i32::try_from(value).ok(), |value: u64| i64::try_from(value).ok());
         let process = &scan.sources[member.process.0].processes[member.process.1];
@@ -117,17 +139,18 @@ impl<'a> Rows<'a> {
             self.root.pick(calls().map(|call| small(call.root).filter(|_| call.op.has_root())), &picks);
             self.peer.pick(calls().map(|call| small(call.root).filter(|_| call.op.has_peer())), &picks);
             self.file.repeat(Some(&files[&stamps[0].place.source()]), stamps.len());
-            self.position.extend((start..).zip(&stamps).map(|(index, stamp)| position(index, *stamp)));
-            self.op_count.extend(stamps.iter().map(|stamp| Some(stamp.op_count)));
-            self.line.extend(stamps.iter().map(|stamp| Some(stamp.place.line())));
+            positions.extend(stamps.iter().enumerate().map(|(at, stamp)| position(start + at, *stamp)))?;
+            op_counts.extend(stamps.iter().map(|stamp| Some(stamp.op_count)))?;
+            lines.extend(stamps.iter().map(|stamp| Some(stamp.place.line())))?;
             let utc =
                 |time: i64| u64::try_from(time.checked_add(labels.time_offset.filter(|_| time != 0)?)?).ok();
-            self.time.extend(stamps.iter().map(|stamp| utc(stamp.time)));
+            times.extend(stamps.iter().map(|stamp| utc(stamp.time)))?;
             start += stamps.len();
         }
+        Ok(())
     }
 
-    pub fn finish(self, schema: &SchemaDescriptor) -> Result<Vec<Encoded>> {
+    fn finish(self, schema: &SchemaDescriptor) -> Result<Vec<Encoded>> {
         let column = |number| schema.column(number);
         Ok(vec![
             self.job_id.finish(column(0))?,
@@ -139,8 +162,6 @@ impl<'a> Rows<'a> {
             self.communicator.finish(column(6))?,
             self.communicator_rank.finish(column(7))?,
             self.nranks.finish(column(8))?,
-            self.position.finish(column(9))?,
-            self.op_count.finish(column(10))?,
             self.op.finish(column(11))?,
             self.count.finish(column(12))?,
             self.datatype.finish(column(13))?,
@@ -149,8 +170,6 @@ impl<'a> Rows<'a> {
             self.root.finish(column(16))?,
             self.peer.finish(column(17))?,
             self.file.finish(column(18))?,
-            self.line.finish(column(19))?,
-            self.time.finish(column(20))?,
         ])
     }
 }
