@@ -57,7 +57,11 @@ class Scan:
         chunk_size: int | None = None,
         is_plain: bool = False,
     ) -> Scan: ...
-    def sources(self, parts: Sequence[str]) -> list[dict[str, Any]]: ...
+    def sources(
+        self, parts: Sequence[str], typed: Callable[[int, dict[str, Any]], dict[str, Any]]
+    ) -> list[dict[str, Any]]:
+        """Each goes through `typed` at once, since the plain values of a wide job would fill the memory."""
+
     def events(self, source: int, numbers: Sequence[int]) -> list[dict[str, Any]]: ...
     def excerpts(
         self, runner: Runner, places: Sequence[tuple[int, int]], *, at_hand: bool

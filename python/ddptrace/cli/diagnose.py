@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -56,6 +57,8 @@ def diagnose(options: Namespace) -> int:
       ddptrace diagnose '/logs/*.err' --format json
       ddptrace diagnose logs.tar.gz --html incident.html
     """
+    # Nearly all that it makes lives to the end, so a collection frees nothing.
+    gc.disable()
     if not options.k8s:
         check_input(options)
     if options.redact:

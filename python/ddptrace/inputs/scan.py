@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from ddptrace import _core
@@ -140,6 +141,12 @@ class Event:
         return int(text) if len(text) <= _LONGEST_NUMBER and text.removeprefix("-").isdecimal() else None
 
 
+def origins(events: Sequence[Event]) -> list[Origin]:
+    """Those of the events, with each rank of a crowd. Some may come twice."""
+    crowds = {id(it.crowd.origins): it.crowd.origins for it in events if it.crowd}
+    return [*(it.origin for it in events), *chain.from_iterable(crowds.values())]
+
+
 def first_lines(events: Iterable[Event]) -> dict[int, int]:
     """The earliest in each source, since line numbers order one file only."""
     firsts: dict[int, int] = {}
@@ -271,7 +278,7 @@ class Scan:
         self.runner = runner
         self.catalogue = catalogue
         self.core = core
-        found = self.core.sources(catalogue.parts)
+        found = self.core.sources(catalogue.parts, self._typed)
         problems.note_ruined_dumps(inputs, found)
         damaged = {
             it.file.path
@@ -286,7 +293,7 @@ class Scan:
         """Those that could be read, at least in part."""
         problems.report(inputs, found, messages)
 
-    def _source(self, number: int, raw: dict[str, Any], *, is_whole: bool) -> Source:
+    def _typed(self, number: int, raw: dict[str, Any]) -> dict[str, Any]:
         processes = [
             Process(
                 **{**process, "id": (number, index), "gpus": [GpuBinding(**it) for it in process["gpus"]]}
@@ -294,13 +301,19 @@ class Scan:
             for index, process in enumerate(raw["processes"])
         ]
         shown = {at: self._event(number, at, it) for at, it in raw["events"]}
-        for crowd in raw["crowds"]:
-            origins = [Origin(**it) for it in crowd["origins"]]
+        crowds = raw.pop("crowds")
+        for crowd in crowds:
+            others = [Origin(**it) for it in crowd["origins"]]
             for alike in crowd["events"]:
                 first = shown[alike["numbers"][0]]
                 each = partial(self._events, number, alike["numbers"])
-                first.last_line, first.crowd = alike["last_line"], Crowd(origins, alike["peers"], each)
-        events = [it for it in shown.values() if it.signature is not UNKNOWN_ERROR]
+                first.last_line, first.crowd = alike["last_line"], Crowd(others, alike["peers"], each)
+        crowded = sum(len(it["origins"]) + 1 for it in crowds)
+        return raw | {"processes": processes, "events": list(shown.values()), "crowded": crowded}
+
+    def _source(self, number: int, raw: dict[str, Any], *, is_whole: bool) -> Source:
+        shown: list[Event] = raw["events"]
+        events = [it for it in shown if it.signature is not UNKNOWN_ERROR]
         dumped = max(
             (it.last_line + (it.number("length") or 0) for it in events if it.signature is STACK), default=0
         )
@@ -308,7 +321,7 @@ class Scan:
         events = [it for it in events if it.signature is not STACK or telling_thread(it.fields["threads"])]
         if raw["lines"] == 1 and (statuses := [it for it in events if it.is_a("pod_status")]):
             # Its words are weighed as a scheduler's, and not as a log's.
-            events, shown = statuses, {}
+            events, shown = statuses, []
         dump = raw["dump"] and Dump.of(raw["dump"])
         if dump:
             origin = Origin(rank=(parse_name(self.label(number)) or ("", None))[1])
@@ -322,7 +335,7 @@ class Scan:
             self.inputs[number],
             raw["lines"],
             raw["torn_lines"],
-            processes,
+            raw["processes"],
             events,
             Series(self.core, number, raw["steps"], raw["marks"], raw["has_losses"]),
             Fingerprint(**ends),
@@ -330,10 +343,10 @@ class Scan:
             dump,
             piped and Piped(piped["digest"], frozenset(map(_mark, piped["begins_with"]))),
             raw["last_call"],
-            [it for it in shown.values() if it.signature is UNKNOWN_ERROR],
+            [it for it in shown if it.signature is UNKNOWN_ERROR],
             raw["has_durations"],
             dumped,
-            sum(len(it["origins"]) + 1 for it in raw["crowds"]),
+            raw["crowded"],
             raw["is_exported"],
         )
 

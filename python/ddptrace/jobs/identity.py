@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from ddptrace.catalogue import UNKNOWN_ERROR
+from ddptrace.inputs import scan
 from ddptrace.inputs.scan import Event, Origin
 from ddptrace.jobs import restarts
 from ddptrace.jobs.runs import Attempt, Run
@@ -87,14 +88,15 @@ class IdentityHints:
             it.fields["address"]: it.origin.host for it in events if it.is_a("address") and it.origin.host
         }
         self._hosts = {process.host for process in attempt.processes}
-        origins = attempt.origins
+        origins = scan.origins(events)
         # One host's shipper may send what a launcher there gathered from all of them.
         self._has_own_hosts = len({run.name.host for run in attempt.runs} - {None}) > 1
         self._labels = _host_labels(origins, self._hosts)
         # With a launcher on each host, srun and mpirun number hosts rather than ranks.
         is_nested = any(it.is_a("torchrun", "spawner") or it.origin.local_rank is not None for it in events)
         self._numbers_ranks = not is_nested and all(
-            it.rank is None or {it.task, it.mpi_rank} <= {None, it.rank} for it in origins
+            it.rank is None or (it.task in (None, it.rank) and it.mpi_rank in (None, it.rank))
+            for it in origins
         )
         self._is_one_group = not has_subgroups and _is_one_group(events)
         self._pairs = {
@@ -243,10 +245,10 @@ def unlisted(events: list[Event], hints: dict[Event, Rank], crowded: list[Rank])
             )
 
 
-def _host_labels(origins: set[Origin], hosts: set[str]) -> set[str | None]:
+def _host_labels(origins: list[Origin], hosts: set[str]) -> set[str | None]:
     """`word: ` before a line is a host only if it is a known one, or stands before PyTorch's own prefix."""
     # A shipper's stream only tells writers apart.
-    origins = {it for it in origins if it.label and not it.label.startswith("stream/")}
+    origins = [it for it in origins if it.label and not it.label.startswith("stream/")]
     return {
         it.label
         for it in origins

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from ddptrace.inputs.scan import Source
+from ddptrace.inputs.scan import Source, origins
 from ddptrace.jobs import containers, pod_names
 from ddptrace.jobs.names import Name
 from ddptrace.jobs.pod_names import Pod
@@ -65,10 +65,8 @@ def links(parsed: dict[Source, Name]) -> Iterator[tuple[Source, Hashable]]:
 
 def prefixed(source: Source) -> set[str]:
     """The pods that `kubectl logs --prefix` names in it."""
-    origins = {it.origin for it in source.events}.union(
-        *(it.crowd.origins for it in source.events if it.crowd)
-    )
-    return {it.label.removeprefix("pod/") for it in origins if it.label and it.label.startswith("pod/")}
+    labels = {it.label for it in origins(source.events)}
+    return {it.removeprefix("pod/") for it in labels if it and it.startswith("pod/")}
 
 
 def mentioned(source: Source) -> set[str]:

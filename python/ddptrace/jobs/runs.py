@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ddptrace.inputs.scan import Event, Origin, Process, Source
+from ddptrace.inputs.scan import Event, Process, Source
 from ddptrace.jobs.names import Name
 from ddptrace.jobs.pod_status import PodStatus
 
@@ -36,10 +36,3 @@ class Attempt:
     @property
     def events(self) -> list[Event]:
         return [event for run in self.runs for event in run.events]
-
-    @property
-    def origins(self) -> set[Origin]:
-        """Those of its events, with each rank of a crowd."""
-        events = self.events
-        crowds = {id(it.crowd.origins): it.crowd.origins for it in events if it.crowd}
-        return {it.origin for it in events}.union(*crowds.values())

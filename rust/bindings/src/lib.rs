@@ -89,12 +89,16 @@ impl Scan {
         Ok(Self(Arc::new(scan)))
     }
 
-    fn sources<'py>(&self, py: Python<'py>, parts: &Bound<PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    fn sources<'py>(
+        &self,
+        parts: &Bound<PyAny>,
+        typed: &Bound<'py, PyAny>,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let parts: Vec<scan::Part> = depythonize(parts)?;
-        Ok(pythonize(
-            py,
-            &self.0.sources.iter().map(|it| it.view(&parts, &self.0.spill)).collect::<Vec<_>>(),
-        )?)
+        let own = |(number, source): (usize, &scan::SourceScan)| {
+            typed.call1((number, pythonize(typed.py(), &source.view(&parts, &self.0.spill))?))
+        };
+        self.0.sources.iter().enumerate().map(own).collect()
     }
 
     fn events<'py>(
