@@ -84,3 +84,9 @@ def _in_small_chunks_too(request, monkeypatch):
         return reports
 
     monkeypatch.setattr(engine, "run", twice)
+
+
+def seeds(count):
+    """`make test` tries the first three. DDPTRACE_SEEDS lengthens the search."""
+    numbers = range(int(os.environ.get("DDPTRACE_SEEDS", count)))
+    return [pytest.param(it, marks=[pytest.mark.slow] * (it >= 3)) for it in numbers]

@@ -12,12 +12,13 @@ from pathlib import Path
 import pytest
 
 import ddptrace
+from conftest import seeds
 from ddptrace.simulate import simulate
 from stores import contents
 from torch_logs import BUG, OOM, steps, traceback
 
 FAULTS = ["none", "op", "count", "datatype", "skip", "extra", "leave-loop", "absent"]
-SEEDS = range(int(os.environ.get("DDPTRACE_SEEDS", "12")))
+SEEDS = seeds(12)
 
 
 def script(pick, job_id, **options):

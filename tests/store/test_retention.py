@@ -98,6 +98,7 @@ def test_with_nothing_to_delete_it_says_what_would_help(cli, small_disk):
     assert attempts(ddptrace.open("store")) == before
 
 
+@pytest.mark.slow
 def test_a_kill_after_room_is_made_loses_only_what_is_old():
     before = fill_store()
     compaction._make_room(Path("store"), Ages(jobs=datetime.now(timezone.utc) - timedelta(days=90)))

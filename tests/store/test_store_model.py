@@ -1,7 +1,6 @@
 """Seeded histories of everything that happens to logs and to a store lose no row and no failure, and double none."""
 
 import gzip
-import os
 import random
 import shutil
 import subprocess
@@ -13,6 +12,7 @@ import polars as pl
 import pytest
 
 import ddptrace
+from conftest import seeds
 from ddptrace.store.compaction import compact
 from ddptrace.store.retention import Ages
 from ddptrace.store.writer import Writer
@@ -20,7 +20,7 @@ from logs import LONG_STEP, init, record
 from stores import assert_plain_readers_agree, ingest
 from torch_logs import OOM, cancelled, traceback
 
-SEEDS = range(int(os.environ.get("DDPTRACE_SEEDS", "8")))
+SEEDS = seeds(8)
 ACTIONS = {
     "grow": 10,
     "ingest": 5,
