@@ -180,3 +180,6 @@ def test_a_job_is_fetched_with_the_readers_rights_alone(cluster, cli):
     assert "it has gone and llm" in cli("diagnose", "--k8s", "ml/vit", env=environment).err
     assert "Forbidden" in cli("diagnose", "--k8s", "default/llm", env=environment).err
     assert kubectl("auth", "can-i", "delete", "pods", "-n", "ml", f"--as={READER}", check=False) == "no\n"
+    Path("more.log").write_bytes(b"\x7fELF" + bytes(range(256)))
+    done = cli("diagnose", "--k8s", "ml/llm", "more.log", env=environment)
+    assert (done.returncode, "error: more.log: " in done.err, "gpu" in done.out.lower()) == (2, True, True)

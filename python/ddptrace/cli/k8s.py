@@ -46,7 +46,11 @@ def read(options: Namespace, engine: Engine, messages: Messages) -> Iterator[lis
         given = search.find(options.paths, messages, siblings=options.siblings)
         own = {it.input.path for it in listed.sources}
         scan = engine.scan(ordered([*listings, *logs, *given]), told := Messages())
-        messages.warnings += [it for it in (*told.errors, *told.warnings) if not it.startswith("kubectl get")]
+        # Only a file that the user gave must be readable.
+        labels = tuple(it.label for it in given)
+        messages.errors += [it for it in told.errors if it.startswith(labels)]
+        others = (*(it for it in told.errors if not it.startswith(labels)), *told.warnings)
+        messages.warnings += [it for it in others if not it.startswith("kubectl get")]
         sources = [it for it in scan.sources if it.input.path in own or it.input.file not in listings]
         job = engine.job(sources, listed.id, listed.key)
         yield [Reading(scan, job, diagnose(scan, job, engine.zone))]
