@@ -89,6 +89,12 @@ def test_a_torn_line_excuses_only_its_own_rank():
     assert outcome(lines[:at], record(2, *B, nranks=3)[:90], lines[at:]) == ("collective_mismatch", [1])
 
 
+def test_the_end_of_a_torn_record_is_no_prefix_of_the_next():
+    lines = [f"[2026-01-05 10:00:00.413] {it}" for it in job(HEALTHY, ending(A, None, C, A), HEALTHY)]
+    lines[-6] = f"] stream 0x5600{lines[-6]}"
+    assert diagnose(lines).coverage.torn_lines == 1
+
+
 def test_a_job_that_shut_down_cleanly_skipped_nothing():
     ends = [init(rank, nranks=3, fields="", stage="Destroy COMPLETE") for rank in range(3)]
     report = diagnose(job(HEALTHY, ending(A, None, C, *STEP), HEALTHY), ends)

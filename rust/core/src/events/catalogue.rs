@@ -25,9 +25,10 @@ use crate::{Error, Result};
 pub const NUL_RUN: &[u8] = b"\0\0\0\0";
 
 /// What the scanner needs whatever the catalogue holds: envelopes, torn records, tracebacks and summaries.
-const CORE_ANCHORS: [&[u8]; 22] = [
+const CORE_ANCHORS: [&[u8]; 23] = [
     b"NCCL",
     b"nranks=",
+    b"] stream ",
     NUL_RUN,
     b"Traceback",
     b"File \"",
