@@ -10,6 +10,8 @@ from ddptrace.errors import Error
 from ddptrace.jobs import attachments
 from ddptrace.jobs.names import Name, is_likely_id
 
+_OF_A_HOST = re.compile(r"(?i)(node|host|rank|worker|gpu|nid)[-_]?\d+$")
+
 
 class Shard(NamedTuple):
     number: int = 0
@@ -37,6 +39,9 @@ def job_of(name: Name) -> str:
     if pod := name.pod:
         # A name does not show where its job's ends, but all of one job's begin with the same word.
         return f"{pod.namespace}/{pod.likely_job.partition('-')[0]}"
-    in_folder = attachments.ids_in(Name(name.folder, "", "", None, None))
+    # A job may have a folder for each host, and hosts' names differ only in their numbers.
+    folder = name.folder.parent if _OF_A_HOST.search(name.folder.name) else name.folder
+    in_folder = [it for it in attachments.ids_in(Name(folder, "", "", None, None)) if it[0] != "0"]
     own = name.job_id if name.job_id and not name.has_small_id else None
-    return own or next(filter(is_likely_id, reversed(in_folder)), str(name.folder))
+    place = f"{folder.parent}/{re.sub('[0-9]', '', folder.name)}"
+    return own or next(filter(is_likely_id, reversed(in_folder)), place)
