@@ -201,6 +201,8 @@ class Source:
     """How many ranks are in crowds."""
     is_exported: bool = False
     """Whether it is a stream of an export, and so has other line numbers than its file."""
+    labels: Sequence[str] = ()
+    """The prefixes of its first line and its last."""
 
     @property
     def cited_as(self) -> str:
@@ -348,6 +350,7 @@ class Scan:
             dumped,
             raw["crowded"],
             raw["is_exported"],
+            raw["labels"],
         )
 
     def _events(self, source: int, numbers: Sequence[int]) -> list[Event]:

@@ -17,6 +17,8 @@ Log = list[Attempt]
 
 # Kubernetes gives whole seconds.
 _SLACK = 2
+# A peer may finish the step that it is in.
+_DYING = 30
 
 
 def log_key(source: Source, job: Job) -> Hashable:
@@ -142,9 +144,23 @@ def with_statuses(attempts: list[Attempt], job: Job) -> list[Attempt]:
         else:
             begun = [it for it, time in zip(attempts, starts, strict=True) if time and end and time <= end]
             earlier = begun if end and all(starts) else attempts[:-1]
+            earlier = earlier or attempts[:1] * _failed_together(status, statuses, attempts[0])
             (earlier[-1] if earlier else unlogged).statuses.append(status)
     found = [unlogged, *attempts] if unlogged.statuses else attempts
     return [Attempt(number, it.runs, it.statuses) for number, it in enumerate(found)]
+
+
+def _failed_together(status: PodStatus, statuses: Sequence[PodStatus], attempt: Attempt) -> bool:
+    """Whether a run that has been replaced was of one attempt with another pod's that failed and has not."""
+    if not (status.started_at and status.finished_at):
+        return False
+    began, ended = status.started_at.timestamp(), status.finished_at.timestamp()
+    has_gone_on = any((_last_sign_of_life(it) or 0) > ended + _DYING for it in attempt.runs)
+    return not has_gone_on and any(
+        _began(it) < ended - _SLACK and began + _SLACK < it.finished_at.timestamp()
+        for it in statuses
+        if it.state != "restarted" and it.finished_at and (it.exit_code or it.stopped)
+    )
 
 
 def _began(status: PodStatus) -> float:

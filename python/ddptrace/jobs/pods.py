@@ -65,7 +65,7 @@ def links(parsed: dict[Source, Name]) -> Iterator[tuple[Source, Hashable]]:
 
 def prefixed(source: Source) -> set[str]:
     """The pods that `kubectl logs --prefix` names in it."""
-    labels = {it.label for it in origins(source.events)}
+    labels = {*source.labels, *(it.label for it in origins(source.events))}
     return {it.removeprefix("pod/") for it in labels if it and it.startswith("pod/")}
 
 

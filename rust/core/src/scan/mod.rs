@@ -40,6 +40,7 @@ use crate::dump::Dump;
 use crate::durations::Durations;
 use crate::events::{Catalogue, Event};
 use crate::parse::envelope::short_host;
+use crate::parse::line::Line;
 use crate::parse::time::Time;
 use crate::place::Place;
 use crate::read::{self, Fingerprint, LineIndex, Piped, Problem, RecordTimes, Source, TAIL};
@@ -90,6 +91,7 @@ pub struct SourceScan {
     index: LineIndex,
     recent: Option<Extent>,
     kept: Option<Kept>,
+    labels: Vec<String>,
 }
 
 /// A source as plain values.
@@ -113,6 +115,8 @@ pub struct SourceView<'a> {
     has_losses: bool,
     has_durations: bool,
     is_exported: bool,
+    /// Those of its first line and its last, which tell its pods even if it has no event.
+    labels: &'a [String],
 }
 
 pub struct Scan {
@@ -327,6 +331,7 @@ impl SourceScan {
             has_durations: !self.durations.seats.is_empty(),
             has_losses: self.series.has_losses(),
             is_exported: self.kept.is_some(),
+            labels: &self.labels,
         }
     }
 
@@ -393,6 +398,14 @@ impl SourceScan {
             index,
             recent,
             kept: None,
+            labels: [
+                head.split(|&it| it == b'\n').next(),
+                ending.trim_ascii_end().rsplit(|&it| it == b'\n').next(),
+            ]
+            .into_iter()
+            .flatten()
+            .filter_map(|it| Line::parse(it).origin.label)
+            .collect(),
         }
     }
 }
