@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import threading
 import warnings
 from pathlib import Path
 
@@ -149,7 +150,27 @@ def test_the_collector_stores_an_export(live, form):
     live.write("export.log", FORMS[form](records(CRASH)).encode())
     live.wait()
     live.settle()
+    live.wait()
     assert ddptrace.open("store").jobs.collect()["cause"].to_list() == ["application_error"]
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_shippers_file_is_stored_as_its_jobs_and_only_once(live, is_killed):
+    live.poll()
+    if is_killed:
+        # The batch engine never gets to it.
+        live.collector._sync._worker.submit(threading.Event().wait, 2)
+    live.write(
+        "all.log", FORMS["shipper-jsonl"](merged(records(CRASH), records(steps(4), pod="other-0"))).encode()
+    )
+    assert live.settle()("incidents_total") == 1
+    if is_killed:
+        live.kill()
+    assert live.settle()("incidents_total") == 1
+    live.wait()
+    for store in (lambda: ddptrace.open("store"), lambda: ddptrace.ingest("logs", "store")):
+        jobs = store().jobs.select("job_id", "attempt", "cause").sort("job_id").collect().rows()
+        assert jobs == [("other", 0, "none"), ("train", 0, "application_error")]
 
 
 @pytest.mark.skipif(not CASES, reason="the corpus is not at ../shared")

@@ -312,3 +312,59 @@ def test_a_previous_log_is_an_earlier_attempt_and_a_cronjobs_runs_are_jobs():
     for minute in (29001440, 29002880):
         kubelet_log(f"nightly-{minute}-x2x4z", steps(3))
     assert len(ddptrace.diagnose("pods")) == 2
+
+
+def prefixed(**logs):
+    own = (f"[pod/llm-{name}-0/main] {it.time()} {it.text}" for name, lines in logs.items() for it in lines)
+    return write("job.log", list(own))
+
+
+def test_a_prefixed_log_of_nothing_but_steps_finds_its_status_among_other_jobs():
+    status = listing(
+        pod("llm-master-0", "a", ended(137, "OOMKilled")), pod("vit-0", "b", ended(0), job="vit")
+    )
+    assert blamed(only(prefixed(master=records(steps(8))), status)) == ("host_oom", ["a"])
+
+
+@pytest.mark.parametrize(
+    ("master", "worker"),
+    [
+        (
+            (running(75), ended(1, end=62)),
+            ({"waiting": {"reason": "CrashLoopBackOff"}}, ended(137, "OOMKilled")),
+        ),
+        ((ended(134, end=660), None), (running(75), ended(137, "OOMKilled"))),
+    ],
+)
+def test_a_run_with_no_log_is_of_the_attempt_that_failed_beside_it(master, worker):
+    pods = [
+        pod(f"llm-{name}-0", node, state, last=last, restarts=int("running" in state))
+        for name, node, (state, last) in (("master", "a", master), ("worker", "b", worker))
+    ]
+    log = write(
+        "job.log",
+        ["[pod/llm-master-0/main] waiting for peers"],
+        [f"[pod/llm-worker-0/main] {it}" for it in steps(8)],
+    )
+    report = only(log, listing(*pods))
+    assert (report.attempt, *blamed(report)) == (0, "host_oom", ["b"])
+
+
+@pytest.mark.parametrize("is_status_first", [True, False])
+def test_the_collector_stores_a_job_once_with_its_status(live, is_status_first):
+    def save_status():
+        pods = pod("llm-master-0", "a", ended(1, end=62)), pod("llm-worker-0", "b", ended(137, "OOMKilled"))
+        listing(*pods, name="logs/pods.json")
+
+    def save_logs():
+        kubelet_log("llm-master-0", VICTIM, top="logs/pods")
+        kubelet_log("llm-worker-0", steps(8), top="logs/pods")
+
+    live.poll()
+    for save in [save_status, save_logs][:: 1 if is_status_first else -1]:
+        save()
+        live.settle()
+        live.wait()
+    live.settle()
+    assert live.wait()("unreadable_files") == 0
+    assert ddptrace.open("store").jobs.select("job_id", "cause").collect().rows() == [("llm", "host_oom")]

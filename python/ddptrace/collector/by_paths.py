@@ -184,7 +184,7 @@ class PathCollector(Collector):
         asleep = {
             it.location: labels.get(it.location, it)
             for it in mates
-            if it.location not in self._paths.followed
+            if it.location not in self._paths.followed and not is_archive(it)
         }
         # The stored job that a closed attempt is about to complete is no mate of the next one.
         for file in (file for watched in self._registry.closed for file in watched.files):

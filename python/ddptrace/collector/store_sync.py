@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from weakref import WeakKeyDictionary
 
+from ddptrace.collector.files import is_archive
 from ddptrace.collector.settings import Settings
 from ddptrace.collector.snapshot import Snapshot
 from ddptrace.collector.watched import Watched
@@ -58,6 +60,8 @@ class StoreSync:
             pages.publish(self._report_dir, Store(self.root), ())
         self._worker = ThreadPoolExecutor(1)
         self._backlog: list[Future[Messages]] = []
+        self._handed = WeakKeyDictionary[Watched, tuple[Future[Messages], object]]()
+        """Jobs that the batch engine was asked to store, with the state of their files then."""
         self._survey: Future[list[Host]] | None = None
         self._surveyed_at: float | None = None
         self.hosts: list[Host] = []
@@ -66,7 +70,7 @@ class StoreSync:
     def is_busy(self) -> bool:
         return bool(self._backlog)
 
-    def backfill(self, found: Sequence[Input]) -> None:
+    def backfill(self, found: Sequence[Input]) -> Future[Messages]:
         """Stores logs that are long over, with the batch engine and beside the polls."""
 
         def work() -> Messages:
@@ -77,6 +81,7 @@ class StoreSync:
             return messages
 
         self._backlog.append(self._worker.submit(work))
+        return self._backlog[-1]
 
     def finished_backfills(self) -> Iterator[Future[Messages]]:
         while self._backlog and self._backlog[0].done():
@@ -102,9 +107,10 @@ class StoreSync:
         scans = [watched.job(self._engine) for watched in jobs]
         former = [[path for file in it.files for path in file.former] for it in jobs]
         stored = History(self._writer.catalog(), self._engine, [job for _, job in scans], former)
-        kept, batch, others = Kept(), Batch(self._engine, stored), list[Input]()
+        kept, batch, others = Kept(), Batch(self._engine, stored), list[Watched]()
         for watched, (scan, job) in zip(jobs, scans, strict=True):
-            unread = [it for it in stored.mates(job) if it.location not in read]
+            mates = [it for it in stored.mates(job) if it.location not in read]
+            unread = [it for it in mates if not is_archive(it)]
             if unread and not watched.memory.is_closed:
                 kept.missing += unread
                 continue
@@ -121,18 +127,37 @@ class StoreSync:
                     batch.note(plan)
                 continue
             is_on_disk = not watched.memory.is_closed and not any(it.is_sealed for it in watched.files)
-            if is_on_disk and history.can_repeat(plan.choices) != history.choices_of(self._engine):
-                # It was stored with options of its own, which the batch engine can take up again.
-                others += [it.input.refreshed() for it in watched.files]
+            # Only the batch engine reads a pod's status, parts an export into jobs, and takes up a job's own options.
+            if is_on_disk and (
+                unread != mates
+                or any(is_archive(it.input, or_growing=True) for it in watched.files)
+                or history.can_repeat(plan.choices) != history.choices_of(self._engine)
+            ):
+                others.append(watched)
             else:
                 batch.add(scan, plan, rows, collectives=False)
         if batch.commit(self._writer) is None:
             return Kept()
-        if others:
-            self.backfill(others)
+        for watched in self._hand_over(others):
+            del kept.lost_gpu_seconds[watched]
         self._surveyed_at = None
         kept.keys = batch.keys
         return kept
+
+    def _hand_over(self, jobs: Sequence[Watched]) -> list[Watched]:
+        """Returns those that the batch engine has yet to store, so that a kill meanwhile loses none."""
+        waiting, fresh = [], {}
+        for watched in jobs:
+            future, before = self._handed.get(watched, (None, None))
+            state = [it.ledger.state for it in watched.files]
+            if future and not future.done():
+                waiting.append(watched)
+            elif not future or future.exception() or before != state:
+                fresh[watched] = state
+        if fresh:
+            future = self.backfill([file.input.refreshed() for it in fresh for file in it.files])
+            self._handed.update({it: (future, state) for it, state in fresh.items()})
+        return [*waiting, *fresh]
 
     def store_runs(self, jobs: Sequence[Watched]) -> Kept:
         """For jobs that a scheduler gave."""

@@ -131,6 +131,6 @@ pub fn sniff(head: &[u8]) -> &'static str {
 }
 
 #[pyfunction]
-pub fn is_archive(py: Python, path: PathBuf) -> bool {
-    py.detach(|| Source::file(path).is_archive())
+pub fn is_archive(py: Python, path: PathBuf, or_growing: bool) -> bool {
+    py.detach(|| Source::file(path).is_archive(or_growing))
 }

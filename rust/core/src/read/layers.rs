@@ -69,6 +69,8 @@ pub enum Exports {
     SplitUnlessGrowing,
     /// One that would be split shows only that it has members, and is not read.
     Peek,
+    /// The same for one that may grow too.
+    PeekAtAny,
 }
 
 /// One pass over a source.
@@ -139,8 +141,9 @@ impl Walk<'_, '_> {
         let (meter, is_verbatim) = (self.meter, depth == 0);
         let content = Content::sniff(&head);
         let export = (content == Content::Text).then(|| Export::sniff(&head)).flatten();
-        match export.filter(|it| !it.may_grow || self.exports == Exports::Split) {
-            Some(_) if self.exports == Exports::Peek => {
+        match export.filter(|it| !it.may_grow || matches!(self.exports, Exports::Split | Exports::PeekAtAny))
+        {
+            Some(_) if matches!(self.exports, Exports::Peek | Exports::PeekAtAny) => {
                 self.visit(&name.join(OUTPUT), Err(Problem::binary()));
                 return Ok(());
             }

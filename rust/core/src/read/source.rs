@@ -75,9 +75,10 @@ impl Source {
     }
 
     /// Whether it holds files, under whatever compression.
-    pub fn is_archive(&self) -> bool {
+    pub fn is_archive(&self, or_growing: bool) -> bool {
         let mut has_members = false;
-        self.walk_with(Exports::Peek, &Control::default(), &mut |member, _| {
+        let exports = if or_growing { Exports::PeekAtAny } else { Exports::Peek };
+        self.walk_with(exports, &Control::default(), &mut |member, _| {
             has_members = member != Path::new("");
             Seen::Enough
         });
