@@ -49,7 +49,7 @@ def ended(cluster, job, runs=1):
     """Waits until so many runs of it have ended, and none is waiting."""
     until(lambda: len(cluster.states(job)) >= runs and not cluster.run("squeue", "-h", "-j", job), 150)
     # Accounting hears of it a moment later.
-    until(lambda: cluster.states(job)[-1] != "RUNNING")
+    until(lambda: cluster.states(job)[-1] not in ("PENDING", "RUNNING"))
     return job
 
 

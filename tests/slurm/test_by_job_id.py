@@ -164,6 +164,8 @@ def test_either_daemon_is_enough(slurm, cli, daemon):
     )
     job = ended(slurm, slurm.run("sbatch", "--parsable", "job.sbatch", "-o", "results"))
     stores(slurm.store, job, [(0, "failed", "gpu_oom")])
+    # The accounting learns a short job's name, folder and command up to five seconds after its end.
+    until(lambda: slurm.run("sacct", "-nXP", "-oWorkDir", "-j", job))
     slurm.stop_daemon(daemon)
     try:
         done = cli("diagnose", "--slurm", job, "--format", "json")
@@ -274,7 +276,8 @@ def test_requeue_acts_on_the_verdict(slurm):
         ),
         "only an exit": (
             slurm.submit(
-                "srun -K --ntasks=2 sh -c 'sleep $((9 - 8 * SLURM_PROCID)); exit 1'; ddptrace requeue --act"
+                "srun -K sh -c 'sleep $((9 - 8 * SLURM_PROCID)); exit 1'; ddptrace requeue --act",
+                "--ntasks=2",
             ),
             ["FAILED"],
             "nothing shows that",
