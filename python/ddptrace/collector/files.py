@@ -214,7 +214,7 @@ def read_all(
 
 
 def is_archive(found: Input, *, or_growing: bool = False) -> bool:
-    """A tar, a zip or an export, which holds logs that are over. `or_growing` takes in a shipper's file of many logs."""
+    """A tar, a zip or an export, which holds logs that are over. `or_growing` takes in a shipper's file too."""
     with suppress(OSError), opened(found) as descriptor:
         return _core.is_archive(path_of(descriptor), or_growing)
     return False
