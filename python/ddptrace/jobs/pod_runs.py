@@ -131,6 +131,8 @@ def with_statuses(attempts: list[Attempt], job: Job) -> list[Attempt]:
         holders |= {(it.name, it.uid, it.run): attempt for it in pods if it.run}
     for status in (it for it in statuses if it.pod.is_indexed):
         latest[status.pod.slot] = max(latest.get(status.pod.slot, 0), _began(status))
+    failed = [it for it in statuses if it.state != "restarted" and (it.exit_code or it.stopped)]
+    worked_until = max(filter(None, map(_last_sign_of_life, attempts[0].runs)), default=0)
     for status in statuses:
         pod, end = status.pod, status.finished_at and status.finished_at.timestamp()
         is_replaced = bool(end and end - _SLACK <= latest.get(pod.slot, 0) > _began(status))
@@ -143,23 +145,24 @@ def with_statuses(attempts: list[Attempt], job: Job) -> list[Attempt]:
             holder.statuses.append(status)
         else:
             begun = [it for it, time in zip(attempts, starts, strict=True) if time and end and time <= end]
-            earlier = begun if end and all(starts) else attempts[:-1]
-            earlier = earlier or attempts[:1] * _failed_together(status, statuses, attempts[0])
-            (earlier[-1] if earlier else unlogged).statuses.append(status)
+            if earlier := begun if end and all(starts) else attempts[:-1]:
+                earlier[-1].statuses.append(status)
+            else:
+                is_of_first = _failed_together(status, failed, worked_until)
+                (attempts[0] if is_of_first else unlogged).statuses.append(status)
     found = [unlogged, *attempts] if unlogged.statuses else attempts
     return [Attempt(number, it.runs, it.statuses) for number, it in enumerate(found)]
 
 
-def _failed_together(status: PodStatus, statuses: Sequence[PodStatus], attempt: Attempt) -> bool:
+def _failed_together(status: PodStatus, failed: Sequence[PodStatus], worked_until: float) -> bool:
     """Whether a run that has been replaced was of one attempt with another pod's that failed and has not."""
     if not (status.started_at and status.finished_at):
         return False
     began, ended = status.started_at.timestamp(), status.finished_at.timestamp()
-    has_gone_on = any((_last_sign_of_life(it) or 0) > ended + _DYING for it in attempt.runs)
-    return not has_gone_on and any(
+    return worked_until <= ended + _DYING and any(
         _began(it) < ended - _SLACK and began + _SLACK < it.finished_at.timestamp()
-        for it in statuses
-        if it.state != "restarted" and it.finished_at and (it.exit_code or it.stopped)
+        for it in failed
+        if it.finished_at
     )
 
 
